@@ -1,0 +1,7 @@
+//! The gpuyard controller: server and command line. docs/architecture.md has the map.
+
+pub mod clock;
+pub mod model;
+pub mod store;
+
+pub use gpuyard_helper::wire;
