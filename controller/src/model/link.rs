@@ -3,16 +3,8 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema, strum::Display, strum::IntoStaticStr)]
-#[serde(rename_all = "snake_case")]
-#[strum(serialize_all = "snake_case")]
-pub enum LinkState {
-    Connecting,
-    Ready,
-    Unreachable,
-    AuthFailed,
-    HostKeyChanged,
-    HelperFailed,
+words! {
+    LinkState in "snake_case" { Connecting, Ready, Unreachable, AuthFailed, HostKeyChanged, HelperFailed }
 }
 
 /// The key of a node, or of a jump host on the way to it.

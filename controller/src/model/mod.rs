@@ -1,9 +1,38 @@
 //! The things that gpuyard knows about. No I/O and no clock.
 
-mod link;
-mod time;
+/// An enum whose variants are public words, spelt the same in JSON, SQL, settings and text.
+macro_rules! words {
+    ($(#[$meta:meta])* $name:ident in $case:tt { $($variants:tt)* }) => {
+        $(#[$meta])*
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[derive(serde::Serialize, serde::Deserialize, utoipa::ToSchema)]
+        #[derive(strum::Display, strum::EnumString, strum::IntoStaticStr, strum::VariantArray)]
+        #[serde(rename_all = $case)]
+        #[strum(serialize_all = $case, ascii_case_insensitive)]
+        pub enum $name { $($variants)* }
+    };
+}
+pub(crate) use words;
 
+mod account;
+mod event;
+mod health;
+mod link;
+mod node;
+mod observation;
+mod policy;
+mod reservation;
+mod time;
+pub mod units;
+
+pub use account::*;
+pub use event::*;
+pub use health::*;
 pub use link::*;
+pub use node::*;
+pub use observation::*;
+pub use policy::*;
+pub use reservation::*;
 pub use time::*;
 
 /// A node's row. Never used again after the node is removed.

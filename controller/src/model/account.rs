@@ -1,0 +1,53 @@
+//! Who is asking, and what they may do.
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::Timestamp;
+
+words! {
+    /// Each role may do all that the ones before it may.
+    Role in "snake_case" { Viewer, User, Admin }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Caller {
+    /// Empty for a visitor without a token, whom `--public-read` lets look.
+    pub user: String,
+    /// The account that this user's processes run as on the nodes.
+    pub unix_user: String,
+    pub role: Role,
+    /// Null for a visitor, and for the controller's own account on its socket.
+    pub token_id: Option<String>,
+}
+
+impl Caller {
+    pub fn visitor() -> Self {
+        Self { user: String::new(), unix_user: String::new(), role: Role::Viewer, token_id: None }
+    }
+
+    pub fn is_visitor(&self) -> bool {
+        self.user.is_empty()
+    }
+}
+
+/// A token's record. Its secret is shown once and stored only as a hash.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Token {
+    pub id: String,
+    pub user: String,
+    pub unix_user: String,
+    pub role: Role,
+    pub created_at: Timestamp,
+}
+
+impl Token {
+    pub fn caller(&self) -> Caller {
+        Caller {
+            user: self.user.clone(),
+            unix_user: self.unix_user.clone(),
+            role: self.role,
+            token_id: Some(self.id.clone()),
+        }
+    }
+}

@@ -1,0 +1,154 @@
+//! Conditions, and what must be remembered between samples to judge them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::Timestamp;
+use crate::wire::{Gpu, LogPosition, Source};
+
+words! {
+    ConditionType in "SCREAMING_SNAKE_CASE" {
+        GpuEccErrors, GpuXidFault, GpuThermalThrottle, GpuPowerThrottle, GpuMissing, GpuDriverFault,
+    }
+}
+
+words! {
+    Severity in "snake_case" { Warning, Critical }
+}
+
+words! {
+    CheckStatus in "snake_case" { Healthy, Warning, Critical, Unavailable, NotApplicable }
+}
+
+words! {
+    /// The worst fault. With none: `healthy` if every applicable check ran, `partial` if some did, else `unavailable`.
+    HealthStatus in "snake_case" { Healthy, Partial, Unavailable, Warning, Critical }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Checks {
+    pub ecc: CheckStatus,
+    pub xid: CheckStatus,
+    pub thermal: CheckStatus,
+    pub power: CheckStatus,
+}
+
+impl Checks {
+    pub fn named(self) -> [(&'static str, CheckStatus); 4] {
+        [("ecc", self.ecc), ("xid", self.xid), ("thermal", self.thermal), ("power", self.power)]
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct GpuHealth {
+    pub status: HealthStatus,
+    pub checks: Checks,
+}
+
+/// What a condition is about. A node has at most one condition for each.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Subject {
+    #[serde(rename = "type")]
+    pub kind: ConditionType,
+    pub source: Source,
+    /// Null for the whole node, or for a card that is known only by `pci_address`.
+    pub uuid: Option<String>,
+    /// Only for a card that has never been in the inventory.
+    pub pci_address: Option<String>,
+    pub xid: Option<u32>,
+}
+
+impl Subject {
+    pub fn node(kind: ConditionType, source: Source) -> Self {
+        Self { kind, source, uuid: None, pci_address: None, xid: None }
+    }
+
+    pub fn gpu(kind: ConditionType, gpu: &Gpu) -> Self {
+        Self { uuid: Some(gpu.uuid.clone()), ..Self::node(kind, gpu.source) }
+    }
+
+    pub fn covers(&self, gpu: &Gpu) -> bool {
+        match &self.uuid {
+            Some(uuid) => *uuid == gpu.uuid,
+            None => self.pci_address.is_none() && self.source == gpu.source,
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Condition {
+    #[serde(flatten)]
+    pub subject: Subject,
+    pub severity: Severity,
+    /// What was read.
+    pub evidence: String,
+    pub next_step: String,
+    pub first_seen: Timestamp,
+    pub last_seen: Timestamp,
+    /// Whether acknowledging it clears it. The others end only when the readings say so.
+    pub clears_on_ack: bool,
+    pub acknowledged_by: Option<String>,
+}
+
+/// Points that one fault or outage takes from the score.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Penalty {
+    /// `None` for an outage.
+    pub subject: Option<Subject>,
+    pub points: u8,
+    pub cause: String,
+    pub began_at: Timestamp,
+    pub ended_at: Option<Timestamp>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct EccCounts {
+    pub corrected: u64,
+    pub uncorrected: u64,
+    pub deferred: u64,
+}
+
+/// Readings in a row that disagree with the present state of a throttling condition.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Streak {
+    pub subject: Subject,
+    pub length: u32,
+}
+
+/// How far the kernel log has been judged.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub enum LogProgress {
+    /// Whatever the first read finds is from before the node was added.
+    #[default]
+    NeverRead,
+    /// The log has been unreadable since the node was added, this long after its boot.
+    UnreadSince { boot_micros: u64 },
+    /// Up to this record of the present boot, if it had any.
+    Read(Option<LogPosition>),
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct NodeHealth {
+    pub conditions: Vec<Condition>,
+    pub penalties: Vec<Penalty>,
+    pub streaks: Vec<Streak>,
+    /// By uuid: the counts that an admin has acknowledged.
+    pub acknowledged_ecc: BTreeMap<String, EccCounts>,
+    pub boot_id: Option<String>,
+    pub log: LogProgress,
+    /// The GPUs whose use without a hold has been reported.
+    pub unreserved_use: BTreeSet<String>,
+}
+
+impl NodeHealth {
+    pub fn conditions_on<'a>(&'a self, gpu: &'a Gpu) -> impl Iterator<Item = &'a Condition> {
+        self.conditions.iter().filter(|condition| condition.subject.covers(gpu))
+    }
+
+    pub fn is_in_outage(&self) -> bool {
+        self.penalties.iter().any(|penalty| penalty.subject.is_none() && penalty.ended_at.is_none())
+    }
+}

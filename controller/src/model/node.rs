@@ -1,0 +1,90 @@
+//! A node: four separate facts (link, readings, health, cordons) under one name.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::{HostKey, InstalledHelper, LinkState, Mono, NodeHealth, NodeId, Observation, Timestamp};
+
+pub const LOCAL_NODE: &str = "local";
+
+/// Cheap to copy, so that readers work on a snapshot and hold no lock.
+#[derive(Debug, Clone)]
+pub struct Node {
+    pub id: NodeId,
+    pub record: Arc<NodeRecord>,
+    pub link: Link,
+    pub observation: Arc<Observation>,
+    pub health: Arc<NodeHealth>,
+}
+
+impl Node {
+    pub fn new(id: NodeId, record: NodeRecord) -> Self {
+        Self {
+            id,
+            record: Arc::new(record),
+            link: Link::CONNECTING,
+            observation: Arc::default(),
+            health: Arc::default(),
+        }
+    }
+
+    pub fn name(&self) -> &str {
+        &self.record.name
+    }
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Link {
+    pub state: LinkState,
+    pub message: Option<String>,
+    /// The key that stopped the node, for an admin to confirm.
+    pub offered_key: Option<HostKey>,
+    pub failing_since: Option<Mono>,
+}
+
+impl Link {
+    pub const CONNECTING: Self =
+        Self { state: LinkState::Connecting, message: None, offered_key: None, failing_since: None };
+    pub const READY: Self = Self { state: LinkState::Ready, message: None, offered_key: None, failing_since: None };
+}
+
+/// What admins and policy have decided about a node. Every change is on the disk before it shows.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct NodeRecord {
+    pub name: String,
+    /// `None` for the controller's own machine.
+    pub destination: Option<String>,
+    pub added_at: Timestamp,
+    pub host_keys: Vec<HostKey>,
+    pub helper: Option<InstalledHelper>,
+    /// A person's. Automation never touches it.
+    pub cordon: Option<Cordon>,
+    pub automatic_cordon: Option<Cordon>,
+    /// When an admin last lifted an automatic cordon: conditions raised until then bring it back no more.
+    pub automation_overruled_at: Option<Timestamp>,
+    /// By uuid.
+    pub gpu_cordons: BTreeMap<String, Cordon>,
+}
+
+impl NodeRecord {
+    pub fn cordons(&self) -> impl Iterator<Item = &Cordon> {
+        self.cordon.iter().chain(&self.automatic_cordon)
+    }
+
+    pub fn cordon_on(&self, uuid: &str) -> Option<&Cordon> {
+        self.cordons().next().or_else(|| self.gpu_cordons.get(uuid))
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Cordon {
+    pub reason: String,
+    pub by: String,
+    pub at: Timestamp,
+    /// Set by a drain: the node's holds end then.
+    pub drain_deadline: Option<Timestamp>,
+}

@@ -1,0 +1,127 @@
+//! A node's latest readings, checked, each with the time at which it was true.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Mono, Now, Timestamp};
+use crate::wire::{Capabilities, Collector, Gpu, Host, KernelLog, Source};
+
+/// Desktops and drivers keep some memory on an idle card, so less than this is not use.
+pub const IDLE_MEMORY_BYTES: u64 = 1 << 30;
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Freshness {
+    /// For history and for a restart. While the controller runs, ages come from `read_mono`.
+    pub read_at: Timestamp,
+    #[serde(skip)]
+    pub read_mono: Mono,
+    /// `None` after a restart: what was restored is stale however young.
+    #[serde(skip)]
+    pub fresh_until: Option<Mono>,
+}
+
+impl Freshness {
+    pub fn age(&self, now: Now) -> Duration {
+        now.mono.since(self.read_mono)
+    }
+
+    pub fn is_stale(&self, now: Now) -> bool {
+        self.fresh_until.is_none_or(|until| now.mono > until)
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Observation {
+    /// `None` until the node first answers.
+    pub freshness: Option<Freshness>,
+    pub helper_version: Option<String>,
+    pub hostname: Option<String>,
+    pub os: Option<String>,
+    pub arch: Option<String>,
+    pub boot_id: Option<String>,
+    pub capabilities: Capabilities,
+    pub host: Host,
+    pub collectors: Vec<ObservedCollector>,
+    /// The remembered inventory: what the last sample listed, and what earlier ones did.
+    pub gpus: Vec<ObservedGpu>,
+    pub gpus_truncated: bool,
+    pub kernel_log: KernelLog,
+}
+
+impl Observation {
+    pub fn is_stale(&self, now: Now) -> bool {
+        self.freshness.is_none_or(|freshness| freshness.is_stale(now))
+    }
+
+    pub fn gpu(&self, uuid: &str) -> Option<&ObservedGpu> {
+        self.gpus.iter().find(|gpu| gpu.readings.uuid == uuid)
+    }
+
+    pub fn gpus_from(&self, source: Source) -> impl Iterator<Item = &ObservedGpu> + Clone {
+        self.gpus.iter().filter(move |gpu| gpu.readings.source == source)
+    }
+
+    pub fn collector(&self, source: Source) -> Option<&ObservedCollector> {
+        self.collectors.iter().find(|collector| collector.report.source == source)
+    }
+
+    pub fn is_same_machine(&self, other: &Self) -> bool {
+        self.boot_id.is_some()
+            && self.boot_id == other.boot_id
+            && self.gpus.iter().any(|gpu| other.gpu(&gpu.readings.uuid).is_some())
+    }
+
+    /// Gives readings that came from the disk their age on this run's monotonic clock.
+    pub fn restored(mut self, now: Now) -> Self {
+        let collectors = self.collectors.iter_mut().filter_map(|collector| collector.freshness.as_mut());
+        let gpus = self.gpus.iter_mut().map(|gpu| &mut gpu.freshness);
+        for freshness in self.freshness.iter_mut().chain(collectors).chain(gpus) {
+            freshness.read_mono = now.mono_at(freshness.read_at);
+        }
+        self
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct ObservedCollector {
+    pub report: Collector,
+    pub freshness: Option<Freshness>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct ObservedGpu {
+    pub readings: Arc<Gpu>,
+    pub freshness: Freshness,
+    /// Reported lost, or absent from a finished inventory. Only its identity is kept.
+    pub missing: bool,
+    /// Read for this sample, where a slow collector repeats its last readings.
+    #[serde(skip)]
+    pub newly_read: bool,
+}
+
+impl ObservedGpu {
+    /// Whether anything is on it; `None` if the readings cannot tell.
+    pub fn is_in_use(&self) -> Option<bool> {
+        let has_processes = self.readings.processes.as_ref().map(|processes| !processes.is_empty());
+        let holds_memory = self.readings.memory_used_bytes.map(|used| used >= IDLE_MEMORY_BYTES);
+        has_processes.max(holds_memory)
+    }
+
+    /// Its name in history. An Apple GPU's uuid lasts one boot, and its place in the machine for life.
+    pub fn lasting_key(&self) -> Cow<'_, str> {
+        match self.readings.source {
+            Source::AppleIoreg => format!("APPLE-{}", self.readings.index.unwrap_or(0)).into(),
+            _ => self.readings.uuid.as_str().into(),
+        }
+    }
+
+    /// How messages name it: `GPU 3`.
+    pub fn label(&self) -> String {
+        let prefix = if self.readings.source == Source::AmdgpuSysfs { "AMD GPU" } else { "GPU" };
+        self.readings.index.map_or_else(|| self.readings.uuid.clone(), |index| format!("{prefix} {index}"))
+    }
+}
