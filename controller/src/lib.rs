@@ -1,6 +1,7 @@
 //! The gpuyard controller: server and command line. docs/architecture.md has the map.
 
 pub mod clock;
+pub mod data_dir;
 pub mod model;
 pub mod store;
 pub mod view;
