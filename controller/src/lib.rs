@@ -2,6 +2,7 @@
 
 pub mod clock;
 pub mod data_dir;
+pub mod history;
 pub mod model;
 pub mod store;
 pub mod view;

@@ -1,5 +1,9 @@
 //! The SQLite file: the authority for everything that was acknowledged.
 
+mod backup;
+pub(crate) mod history;
+mod history_expiry;
+
 use std::ops::{Deref, DerefMut};
 use std::path::Path;
 use std::sync::Arc;
