@@ -3,7 +3,9 @@
 pub mod clock;
 pub mod data_dir;
 pub mod history;
+pub mod link;
 pub mod model;
+mod ssh;
 pub mod store;
 pub mod view;
 

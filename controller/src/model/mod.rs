@@ -13,6 +13,9 @@ macro_rules! words {
     };
 }
 pub(crate) use words;
+mod link;
+mod link_error;
+mod time;
 
 mod account;
 mod event;
@@ -29,6 +32,7 @@ pub use account::*;
 pub use event::*;
 pub use health::*;
 pub use link::*;
+pub use link_error::*;
 pub use node::*;
 pub use observation::*;
 pub use policy::*;

@@ -1,0 +1,88 @@
+//! One channel of a connection: a running command, or a tunnel to the next hop.
+
+use std::io;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use russh::ChannelWriteHalf;
+use russh::client::Msg;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+
+use super::{End, Inbox, Session};
+
+/// How long the other side has to close a dropped channel. russh frees a channel fully only when that side closes first.
+const CLOSE_GRACE: Duration = Duration::from_secs(2);
+
+/// Keeps its connection open. Dropping it closes the command's stdin, and then the channel.
+pub struct Channel {
+    writer: Arc<ChannelWriteHalf<Msg>>,
+    inbox: Arc<Inbox>,
+    session: Arc<Session>,
+}
+
+impl Channel {
+    pub(super) fn new(session: Arc<Session>, opened: russh::Channel<Msg>) -> Self {
+        // russh would stop the whole connection while its own queue for this channel is full.
+        let (_, writer) = opened.split();
+        Self { inbox: session.switchboard.open(writer.id()), writer: writer.into(), session }
+    }
+
+    pub fn inbox(&self) -> Arc<Inbox> {
+        self.inbox.clone()
+    }
+
+    // Sending fails only when the connection is gone, which the inbox tells with its cause.
+
+    pub(super) async fn exec(&self, command: &str) {
+        self.writer.exec(true, command).await.ok();
+    }
+
+    pub async fn write(&self, bytes: Vec<u8>) {
+        self.writer.data_bytes(bytes).await.ok();
+    }
+
+    pub async fn close_stdin(&self) {
+        self.writer.eof().await.ok();
+    }
+
+    pub(super) fn into_stream(self) -> impl AsyncRead + AsyncWrite + Send + Unpin + 'static {
+        let writer: Pin<Box<dyn AsyncWrite + Send>> = Box::pin(self.writer.make_writer());
+        tokio::io::join(TunnelReader { channel: self, unread: io::Cursor::default() }, writer)
+    }
+}
+
+impl Drop for Channel {
+    fn drop(&mut self) {
+        self.session.switchboard.forget(self.writer.id());
+        let writer = self.writer.clone();
+        if let Ok(runtime) = tokio::runtime::Handle::try_current() {
+            runtime.spawn(async move {
+                writer.eof().await?;
+                tokio::time::sleep(CLOSE_GRACE).await;
+                writer.close().await
+            });
+        }
+    }
+}
+
+struct TunnelReader {
+    channel: Channel,
+    unread: io::Cursor<Vec<u8>>,
+}
+
+impl AsyncRead for TunnelReader {
+    fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+        if self.unread.position() == self.unread.get_ref().len() as u64 {
+            self.unread = io::Cursor::default();
+            match ready!(self.channel.inbox.poll_until_eof(cx)) {
+                Ok(bytes) => self.unread = io::Cursor::new(bytes),
+                Err(End::Closed(_)) => {}
+                Err(End::Flooded) => return Poll::Ready(Err(io::Error::other("it sent too much"))),
+                Err(End::Lost(_)) => return Poll::Ready(Err(io::Error::other("its jump host was lost"))),
+            }
+        }
+        Pin::new(&mut self.unread).poll_read(cx, buf)
+    }
+}

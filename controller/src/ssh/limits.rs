@@ -1,0 +1,107 @@
+//! Limits the connects in flight, so that no sshd drops them and dead hosts do not hold up live ones.
+
+use std::collections::HashMap;
+use std::hash::Hash;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+/// sshd starts to drop connections when 10 have not logged in (MaxStartups).
+const PER_SSHD: usize = 8;
+const OVERALL: usize = 128;
+
+pub struct Limits {
+    overall: Arc<Semaphore>,
+    gateways: Shared<String, Semaphore>,
+    addresses: Shared<(Option<String>, String), Semaphore>,
+}
+
+impl Limits {
+    pub fn new() -> Self {
+        Self { overall: Semaphore::new(OVERALL).into(), gateways: Shared::default(), addresses: Shared::default() }
+    }
+
+    /// Waits for a turn to connect to `address`, through the jump host or ProxyCommand `gateway`.
+    pub async fn turn(&self, gateway: Option<String>, address: String) -> Turn {
+        let per_sshd = || Semaphore::new(PER_SSHD);
+        let own = self.addresses.get((gateway.clone(), address), per_sshd).acquire_owned().await.ok();
+        let mut shared = Vec::new();
+        if let Some(gateway) = gateway {
+            shared.extend(self.gateways.get(gateway, per_sshd).acquire_owned().await);
+        }
+        shared.extend(self.overall.clone().acquire_owned().await);
+        Turn { _own: own, shared }
+    }
+}
+
+pub struct Turn {
+    _own: Option<OwnedSemaphorePermit>,
+    shared: Vec<OwnedSemaphorePermit>,
+}
+
+impl Turn {
+    /// Runs `step`. If it takes longer than `patience`, the places that other hosts wait for are given up.
+    pub async fn run<T>(&mut self, patience: Duration, step: impl Future<Output = T>) -> T {
+        let mut step = std::pin::pin!(step);
+        if let Ok(done) = tokio::time::timeout(patience, &mut step).await {
+            return done;
+        }
+        self.shared.clear();
+        step.await
+    }
+}
+
+/// One value per key, for as long as anyone holds it.
+pub struct Shared<K, V>(Mutex<HashMap<K, Weak<V>>>);
+
+impl<K, V> Default for Shared<K, V> {
+    fn default() -> Self {
+        Self(Mutex::default())
+    }
+}
+
+impl<K: Eq + Hash, V> Shared<K, V> {
+    pub fn get(&self, key: K, make: impl FnOnce() -> V) -> Arc<V> {
+        let mut values = self.0.lock();
+        values.get(&key).and_then(Weak::upgrade).unwrap_or_else(|| {
+            let value = Arc::new(make());
+            if values.len() == values.capacity() {
+                values.retain(|_, value| value.strong_count() > 0);
+            }
+            values.insert(key, Arc::downgrade(&value));
+            value
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+
+    use super::*;
+
+    fn turn(limits: &Limits, gateway: Option<&str>, address: usize) -> Option<Turn> {
+        tokio::task::unconstrained(limits.turn(gateway.map(Into::into), address.to_string())).now_or_never()
+    }
+
+    #[tokio::test]
+    async fn each_address_each_gateway_and_the_whole_have_a_limit() {
+        let limits = Limits::new();
+        let one_address: Vec<_> = (0..200).filter_map(|_| turn(&limits, None, 0)).collect();
+        let one_gateway: Vec<_> = (0..200).filter_map(|host| turn(&limits, Some("bastion"), host)).collect();
+        let the_rest: Vec<_> = (1..200).filter_map(|host| turn(&limits, None, host)).collect();
+        assert_eq!([one_address.len(), one_gateway.len(), the_rest.len()], [8, 8, OVERALL - 16]);
+    }
+
+    #[tokio::test]
+    async fn a_host_that_does_not_answer_gives_up_its_place_at_the_gateway() {
+        let limits = Limits::new();
+        let mut dead: Vec<_> = (0..8).filter_map(|host| turn(&limits, Some("bastion"), host)).collect();
+        tokio::select! {
+            () = dead[0].run(Duration::ZERO, std::future::pending()) => unreachable!(),
+            live = limits.turn(Some("bastion".into()), "live".into()) => assert_eq!(live.shared.len(), 2),
+        }
+    }
+}
