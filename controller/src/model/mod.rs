@@ -13,14 +13,12 @@ macro_rules! words {
     };
 }
 pub(crate) use words;
-mod link;
-mod link_error;
-mod time;
 
 mod account;
 mod event;
 mod health;
 mod link;
+mod link_error;
 mod node;
 mod observation;
 mod policy;
