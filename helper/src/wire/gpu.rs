@@ -39,6 +39,9 @@ pub struct Gpu {
     pub memory_clock_mhz: Option<u32>,
     /// Null when unknown, empty when there are none.
     pub processes: Option<Vec<Process>>,
+    /// The GPU may have more processes than are listed: there were too many, or some could not be read.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub processes_truncated: bool,
     pub ecc: Option<Ecc>,
 
     /// NVIDIA.

@@ -1,0 +1,140 @@
+//! One AMD card: what is read every time, what is read less often, and what is left alone while it sleeps.
+
+use super::attributes::Attributes;
+use super::discover::is_numbered;
+use super::hwmon::Hwmon;
+use super::{names, ras};
+use crate::collect::pci::PciAddress;
+use crate::collect::{MAX_MEMORY_BYTES, PERCENT, Problems};
+use crate::host::Host;
+use crate::host::fs::Folder;
+use crate::text;
+use crate::wire::{DeviceNodes, Ecc, Gpu, MemoryKind, Source, Vendor};
+
+/// Reading a RAS counter queries the hardware.
+const RUNS_PER_RAS_READ: u32 = 3;
+const RUNS_PER_LIMITS_READ: u32 = 6;
+
+#[derive(Debug)]
+pub struct Card {
+    address: PciAddress,
+    name: String,
+    driver_version: Option<String>,
+    runs: u32,
+    memory: Slow<Memory>,
+    hwmon: Slow<Option<Hwmon>>,
+    ecc: Slow<Option<Ecc>>,
+}
+
+#[derive(Debug, Default)]
+struct Memory {
+    vram_total: Option<u64>,
+    gtt_total: Option<u64>,
+    device_nodes: DeviceNodes,
+}
+
+/// A value that is read now and then, with the problems met in reading it.
+#[derive(Debug, Default)]
+struct Slow<T> {
+    value: T,
+    problems: Problems,
+    is_current: bool,
+}
+
+impl<T> Slow<T> {
+    fn get(&mut self, attributes: &mut Attributes, read: impl FnOnce(&mut Attributes) -> T) -> &T {
+        if !self.is_current {
+            let earlier = std::mem::take(&mut attributes.problems);
+            self.value = read(attributes);
+            self.problems = std::mem::replace(&mut attributes.problems, earlier);
+            self.is_current = !attributes.refused;
+        }
+        attributes.problems.merge(&self.problems);
+        &self.value
+    }
+}
+
+impl Card {
+    pub fn new(host: &Host, address: PciAddress, device: &Folder) -> Self {
+        // Only the packaged driver has a version; the kernel's own has none.
+        let driver_version = host.read("/sys/module/amdgpu/version").and_then(|version| text::name(&version));
+        let (memory, hwmon, ecc) = Default::default();
+        Self { address, name: names::name_of(host, device), driver_version, runs: 0, memory, hwmon, ecc }
+    }
+
+    pub fn read(&mut self, host: &Host, device: &Folder, index: u32, problems: &mut Problems) -> Gpu {
+        self.runs = self.runs.wrapping_add(1);
+        // Cards take turns, so that no sample pays for all of them.
+        let is_due = |every| self.runs.wrapping_add(index).is_multiple_of(every);
+        self.ecc.is_current &= !is_due(RUNS_PER_RAS_READ);
+        self.memory.is_current &= !is_due(RUNS_PER_LIMITS_READ);
+        self.hwmon.is_current &= !is_due(RUNS_PER_LIMITS_READ);
+
+        let mut attributes = Attributes::new(self.address);
+        let mut gpu = Gpu { index: Some(index), ..self.read_memory(host, device, &mut attributes) };
+        problems.merge(&attributes.problems);
+        gpu.asleep = is_asleep(device);
+        if !gpu.asleep {
+            let mut attributes = Attributes::new(self.address);
+            self.read_sensors(device, &mut attributes, &mut gpu);
+            gpu.asleep = attributes.refused && is_asleep(device);
+            if !gpu.asleep {
+                problems.merge(&attributes.problems);
+            }
+        }
+        // Counters cannot move while the card sleeps, so the last ones still hold.
+        gpu.ecc = self.ecc.value.clone();
+        gpu
+    }
+
+    /// None of this wakes the card.
+    fn read_memory(&mut self, host: &Host, device: &Folder, attributes: &mut Attributes) -> Gpu {
+        let memory = self.memory.get(attributes, |attributes| Memory {
+            vram_total: attributes.bytes(device, "mem_info_vram_total", MAX_MEMORY_BYTES).filter(|&bytes| bytes > 0),
+            gtt_total: attributes.bytes(device, "mem_info_gtt_total", MAX_MEMORY_BYTES),
+            device_nodes: device_nodes(host, device),
+        });
+        let used = attributes.bytes(device, "mem_info_vram_used", memory.vram_total.unwrap_or(MAX_MEMORY_BYTES));
+        Gpu {
+            uuid: format!("AMD-PCI-{}", self.address),
+            vendor: Vendor::Amd,
+            name: self.name.clone(),
+            pci_address: Some(self.address.to_string()),
+            source: Source::AmdgpuSysfs,
+            memory_kind: MemoryKind::Vram,
+            driver_version: self.driver_version.clone(),
+            memory_total_bytes: memory.vram_total,
+            memory_used_bytes: used,
+            memory_free_bytes: memory.vram_total.zip(used).map(|(total, used)| total - used),
+            gtt_total_bytes: memory.gtt_total,
+            gtt_used_bytes: attributes.bytes(device, "mem_info_gtt_used", MAX_MEMORY_BYTES),
+            device_nodes: Some(memory.device_nodes.clone()),
+            ..Gpu::default()
+        }
+    }
+
+    fn read_sensors(&mut self, device: &Folder, attributes: &mut Attributes, gpu: &mut Gpu) {
+        gpu.utilization_percent = attributes.scaled(device, "gpu_busy_percent", 1.0, PERCENT);
+        gpu.memory_utilization_percent = attributes.scaled(device, "mem_busy_percent", 1.0, PERCENT);
+        // A driver that was reloaded has a new hwmon folder, which is looked for at once.
+        for _ in 0..2 {
+            let hwmon = self.hwmon.get(attributes, |attributes| Hwmon::find(device, attributes));
+            if hwmon.as_ref().is_none_or(|hwmon| hwmon.read(device, attributes, gpu).is_some()) {
+                break;
+            }
+            self.hwmon.is_current = false;
+        }
+        self.ecc.get(attributes, |attributes| ras::read(device, attributes));
+    }
+}
+
+/// Before Linux 6.13, reading a sensor wakes the card. Reading this does not.
+fn is_asleep(device: &Folder) -> bool {
+    device.attribute("power/runtime_status").is_ok_and(|status| status == "suspended" || status == "suspending")
+}
+
+fn device_nodes(host: &Host, device: &Folder) -> DeviceNodes {
+    let names = device.list("drm", |name| is_numbered(name, "renderD")).unwrap_or_default();
+    let render_node = names.iter().map(|name| format!("/dev/dri/{name}")).find(|path| host.exists(path));
+    DeviceNodes { kfd: host.exists("/dev/kfd"), render_node }
+}

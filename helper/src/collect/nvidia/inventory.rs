@@ -1,0 +1,144 @@
+//! The answer to `--query-gpu`: rows, lost cards and driver faults, whatever the exit status. Pure.
+
+use super::fields::Column;
+use super::row::{Row, is_not_available};
+use super::{is_gpu_uuid, is_identifier};
+use crate::collect::Problems;
+use crate::collect::pci::PciAddress;
+use crate::host::command::Output;
+use crate::text::printable;
+use crate::wire::{DriverFault, Gpu, GpuFault, LostGpu, MAX_GPUS};
+
+const LOST: &str = "Unable to determine the device handle for ";
+/// Exit statuses that leave the listing whole: success, a loose power cable and a corrupt infoROM.
+const LISTED_EVERYTHING: [i32; 3] = [0, 8, 14];
+
+#[derive(Debug, Default)]
+pub struct Inventory {
+    /// At most one more than a sample holds, which is enough to show that it is cut.
+    pub gpus: Vec<Gpu>,
+    pub lost: Vec<LostGpu>,
+    pub problems: Problems,
+    /// A GPU may have been passed over.
+    pub incomplete: bool,
+    /// The driver said that it has no GPUs.
+    pub no_devices: bool,
+    pub driver_fault: Option<DriverFault>,
+}
+
+impl Inventory {
+    /// Whether the output says anything about the GPUs or the driver.
+    pub fn is_understood(&self) -> bool {
+        !self.gpus.is_empty() || !self.lost.is_empty() || self.no_devices || self.driver_fault.is_some()
+    }
+
+    fn add_lost(&mut self, lost: LostGpu) {
+        if self.lost.len() < MAX_GPUS && !self.lost.contains(&lost) {
+            self.problems.add(&lost.message);
+            self.lost.push(lost);
+        }
+    }
+
+    fn add_row(&mut self, mut row: Row<'_>, uuid_at: &impl Fn(PciAddress) -> Option<String>) {
+        let address = row.address();
+        match identify(&row, uuid_at) {
+            Some(uuid) if self.gpus.iter().any(|gpu| gpu.uuid == uuid) => {
+                self.problems.add(format!("nvidia-smi listed {uuid} twice"));
+            }
+            Some(uuid) => {
+                self.gpus.push(row.gpu(uuid));
+                self.problems.merge(&row.problems);
+            }
+            None if row.fault() == Some(GpuFault::Lost) && address.is_some() => {
+                let pci_address = address.map(|address| address.to_string());
+                self.add_lost(LostGpu { pci_address, uuid: None, message: "GPU is lost".into() });
+            }
+            None => self.pass_over(&format!("a row whose uuid is \"{}\"", row.cell("uuid").unwrap_or_default())),
+        }
+    }
+
+    fn pass_over(&mut self, what: &str) {
+        self.problems.add(format!("nvidia-smi printed {what}"));
+        self.incomplete = true;
+    }
+}
+
+/// `uuid_at` names a card that no longer gives its own uuid.
+pub fn parse(output: &Output, columns: &[Column], uuid_at: impl Fn(PciAddress) -> Option<String>) -> Inventory {
+    let mut inventory = Inventory::default();
+    let mut count = None;
+    for line in output.lines() {
+        if let Some(mut lost) = parse_lost(line) {
+            lost.uuid = lost.uuid.or_else(|| uuid_at(PciAddress::parse(lost.pci_address.as_deref()?)?));
+            inventory.add_lost(lost);
+        } else if line.starts_with("No devices were found") {
+            inventory.no_devices = true;
+        } else if is_warning(line) {
+            inventory.problems.add(line);
+        } else if let Some(row) = Row::split(line, columns) {
+            count = count.max(row.cell("count").and_then(|count| count.parse::<usize>().ok()));
+            if inventory.gpus.len() <= MAX_GPUS {
+                inventory.add_row(row, &uuid_at);
+            }
+        } else if line.contains("GPU-") || line.starts_with(|first: char| first.is_ascii_digit()) {
+            inventory.pass_over(&format!("a row that is cut short: {}", printable(line, 60)));
+        }
+    }
+
+    if !inventory.lost.is_empty() {
+        // Older drivers stop at the first card that they cannot reach.
+        let accounted_for = inventory.gpus.len() + inventory.lost.len();
+        inventory.incomplete |= inventory.gpus.is_empty() && !inventory.no_devices;
+        inventory.incomplete |= output.code.is_none() || count.is_some_and(|count| count > accounted_for);
+    } else if inventory.gpus.is_empty() {
+        inventory.driver_fault = driver_fault(output).filter(|_| !inventory.no_devices);
+    } else if output.code != Some(0) {
+        let end = output.code.map_or("was killed by a signal".into(), |code| format!("exited with status {code}"));
+        inventory.problems.add(format!("nvidia-smi {end}"));
+        inventory.incomplete |= !output.code.is_some_and(|code| LISTED_EVERYTHING.contains(&code));
+    }
+    inventory
+}
+
+pub fn is_warning(line: &str) -> bool {
+    line.starts_with("WARNING")
+}
+
+/// After `GPU` comes ` 0000:0B:00.0`, `0000:17:00.0` or `1: 0000:4B:00.0`, depending on the driver.
+pub fn parse_lost(line: &str) -> Option<LostGpu> {
+    let words = || line.strip_prefix(LOST).into_iter().flat_map(|rest| rest.split([' ', ',']));
+    let words = || words().map(|word| word.trim_end_matches(':'));
+    let address = words().find_map(|word| PciAddress::parse(word.trim_start_matches("GPU")));
+    line.starts_with(LOST).then(|| LostGpu {
+        pci_address: address.map(|address| address.to_string()),
+        uuid: words().find(|word| is_gpu_uuid(word)).map(Into::into),
+        message: printable(line, 200),
+    })
+}
+
+fn identify(row: &Row<'_>, uuid_at: &impl Fn(PciAddress) -> Option<String>) -> Option<String> {
+    let cell = row.cell("uuid")?;
+    // A Jetson's uuid has no prefix, or is not there at all.
+    if is_gpu_uuid(cell) || (cell.len() == 36 && is_identifier(cell)) {
+        return Some(cell.into());
+    }
+    row.address().and_then(uuid_at).or_else(|| {
+        let index = row.cell("index")?.parse::<u32>().ok()?;
+        (is_not_available(cell) && row.fault().is_none()).then(|| format!("NVIDIA-INDEX-{index}"))
+    })
+}
+
+fn driver_fault(output: &Output) -> Option<DriverFault> {
+    let says = |words: &str| output.lines().any(|line| line.contains(words));
+    if says("version mismatch") || output.code == Some(18) {
+        Some(DriverFault::VersionMismatch)
+    } else if says("couldn't communicate with the NVIDIA driver") || says("Driver Not Loaded") || output.code == Some(9)
+    {
+        Some(DriverFault::NotLoaded)
+    } else if says("Failed to initialize NVML") || says("NVIDIA-SMI has failed") || says("libnvidia-ml") {
+        Some(DriverFault::Unusable)
+    } else {
+        // No permission, a power cable, an interrupt, no library, or a card that cannot be reached.
+        matches!(output.code, Some(4 | 8 | 10 | 12 | 15)).then_some(DriverFault::Unusable)
+    }
+}

@@ -1,0 +1,233 @@
+//! NVIDIA GPUs, from one-shot nvidia-smi queries. A resident client would block GPU resets.
+
+pub mod apps;
+pub mod fields;
+pub mod inventory;
+pub mod known;
+pub mod row;
+pub mod slow;
+
+use std::path::PathBuf;
+
+use fields::{Extent, Fields, query_argument};
+use inventory::Inventory;
+pub use known::KnownGpus;
+use slow::SlowFacts;
+
+use super::pci::{self, PciAddress};
+use super::processes::Owners;
+use super::{Problems, Report};
+use crate::host::command::{Failure, Output, Runner};
+use crate::host::{Host, is_program};
+use crate::wire::{CollectorStatus, Gpu, MAX_GPUS};
+
+/// WSL keeps the tool here, off the PATH of an SSH session.
+const WSL_TOOL: &str = "/usr/lib/wsl/lib/nvidia-smi";
+const CSV: &str = "--format=csv,noheader,nounits";
+const MAX_RUNS_BETWEEN_FULL_QUERIES: u32 = 32;
+/// Each further lost card costs an old driver one more call.
+const MAX_NARROWED_QUERIES: usize = 3;
+
+pub fn find_tool(host: &Host) -> Option<PathBuf> {
+    host.find_program("nvidia-smi").or_else(|| Some(host.path(WSL_TOOL)).filter(|tool| is_program(tool)))
+}
+
+pub fn is_gpu_uuid(text: &str) -> bool {
+    text.strip_prefix("GPU-").is_some_and(is_identifier)
+}
+
+fn is_identifier(text: &str) -> bool {
+    (1..=96).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
+}
+
+/// nvidia-smi, for the length of one run.
+struct Tool<'a> {
+    program: PathBuf,
+    runner: &'a Runner,
+    /// The cards to keep to, as `-i` takes them.
+    only: Option<String>,
+}
+
+impl Tool<'_> {
+    fn run(&self, arguments: &[&str]) -> Result<Output, Failure> {
+        self.runner.run(&self.program, arguments)
+    }
+
+    fn query(&self, query: &str) -> Result<Output, Failure> {
+        match &self.only {
+            Some(cards) => self.run(&[query, CSV, "-i", cards]),
+            None => self.run(&[query, CSV]),
+        }
+    }
+}
+
+/// What is known of the driver version that answered last.
+#[derive(Debug, Default)]
+struct Driver {
+    version: Option<String>,
+    fields: Fields,
+    help_was_read: bool,
+    /// Set while only the core query works.
+    setback: Option<Setback>,
+    slow: SlowFacts,
+}
+
+#[derive(Debug)]
+struct Setback {
+    why: String,
+    runs: u32,
+}
+
+#[derive(Debug)]
+pub struct Nvidia {
+    host: Host,
+    driver: Driver,
+    known: KnownGpus,
+    owners: Owners,
+}
+
+impl Nvidia {
+    pub fn new(host: Host, known: KnownGpus) -> Self {
+        Self { owners: Owners::new(host.clone()), host, driver: Driver::default(), known }
+    }
+
+    pub fn collect(&mut self, runner: &Runner) -> Report {
+        let Some(program) = find_tool(&self.host) else { return Report::no_gpus(CollectorStatus::Absent, None) };
+        let mut tool = Tool { program, runner, only: None };
+        self.read(&mut tool).unwrap_or_else(|failure| Report::failed(&format!("nvidia-smi {failure}")))
+    }
+
+    fn read(&mut self, tool: &mut Tool<'_>) -> Result<Report, Failure> {
+        let (mut inventory, output) = self.list_gpus(tool)?;
+        let mut lost_cards = inventory.lost.len();
+        if inventory.gpus.is_empty() && inventory.incomplete && lost_cards > 0 {
+            self.reach_past_lost_cards(tool, &mut inventory)?;
+            lost_cards = 0;
+        }
+        self.known.remember(&inventory.gpus);
+        let Inventory { mut gpus, lost, mut problems, incomplete, no_devices, driver_fault } = inventory;
+
+        let mut report = if !gpus.is_empty() {
+            let kept = gpus.len().min(MAX_GPUS);
+            if let Err(failure) = self.add_details(tool, lost_cards, &mut gpus[..kept], &mut problems) {
+                problems.add(format!("nvidia-smi {failure}"));
+            }
+            Report::listed(gpus, &problems)
+        } else if no_devices && lost.is_empty() {
+            Report::no_gpus(CollectorStatus::Ok, Some("nvidia-smi found no devices"))
+        } else if no_devices {
+            Report::listed(gpus, &problems)
+        } else if driver_fault.is_some() && output.lines().next().is_some() {
+            Report::failed(&output.lines().take(3).collect::<Vec<_>>().join(" "))
+        } else {
+            Report::failed(&problems.message().unwrap_or_else(|| format!("nvidia-smi {}", output.summary())))
+        };
+        if driver_fault.is_some() || no_devices {
+            report.collector.pci_gpu_count = pci::count_nvidia_gpus(&self.host);
+        }
+        report.collector.driver_fault = driver_fault;
+        report.collector.inventory_incomplete = incomplete;
+        report.collector.lost_gpus = lost;
+        Ok(report)
+    }
+
+    fn list_gpus(&mut self, tool: &Tool<'_>) -> Result<(Inventory, Output), Failure> {
+        let answer = self.query_as_much_as_works(tool)?;
+        let Some(version) = answer.0.gpus.iter().find_map(|gpu| gpu.driver_version.clone()) else { return Ok(answer) };
+        if self.driver.version.replace(version.clone()).is_none_or(|before| before == version) {
+            return Ok(answer);
+        }
+        self.driver = Driver { version: Some(version), ..Driver::default() };
+        self.query_as_much_as_works(tool)
+    }
+
+    /// Falls back to the core fields, and tries the full query again ever less often.
+    fn query_as_much_as_works(&mut self, tool: &Tool<'_>) -> Result<(Inventory, Output), Failure> {
+        let is_time_to_retry = |runs: u32| runs.is_power_of_two() || runs.is_multiple_of(MAX_RUNS_BETWEEN_FULL_QUERIES);
+        let setback = match self.driver.setback.take() {
+            Some(setback) if !is_time_to_retry(setback.runs) => setback,
+            earlier => {
+                let (inventory, output) = self.query(tool, Extent::Full)?;
+                if inventory.is_understood() {
+                    return Ok((inventory, output));
+                }
+                Setback { why: output.summary(), runs: earlier.map_or(0, |setback| setback.runs) }
+            }
+        };
+        let (mut inventory, output) = self.query(tool, Extent::Core)?;
+        if !inventory.gpus.is_empty() {
+            inventory.problems.add(format!("only core readings, since the full query {}", setback.why));
+            self.driver.setback = Some(Setback { runs: setback.runs.wrapping_add(1), ..setback });
+        }
+        Ok((inventory, output))
+    }
+
+    /// Asks again for as long as the driver names a field to leave out.
+    fn query(&mut self, tool: &Tool<'_>, extent: Extent) -> Result<(Inventory, Output), Failure> {
+        loop {
+            let columns = self.driver.fields.columns(extent);
+            let output = tool.query(&query_argument("--query-gpu", &columns))?;
+            if !self.driver.fields.learn_from_refusal(output.lines()) {
+                let uuid_at = |address| {
+                    self.known.read_driver_list(&self.host);
+                    self.known.uuid_of(address)
+                };
+                return Ok((inventory::parse(&output, &columns, uuid_at), output));
+            }
+            if !std::mem::replace(&mut self.driver.help_was_read, true) {
+                match tool.run(&["--help-query-gpu"]) {
+                    Ok(help) if help.code == Some(0) => self.driver.fields.learn_from_help(&help.stdout),
+                    Err(failure @ Failure::TimedOut(_)) => return Err(failure),
+                    _ => {}
+                }
+            }
+        }
+    }
+
+    /// An older driver prints nothing but its first lost card, so the others are asked for by address.
+    fn reach_past_lost_cards(&mut self, tool: &mut Tool<'_>, inventory: &mut Inventory) -> Result<(), Failure> {
+        for _ in 0..MAX_NARROWED_QUERIES {
+            let is_lost =
+                |address: &String| inventory.lost.iter().any(|lost| lost.pci_address.as_ref() == Some(address));
+            let others = self.known.addresses().iter().map(PciAddress::to_string).collect::<Vec<_>>();
+            let others: Vec<String> = others.into_iter().filter(|address| !is_lost(address)).collect();
+            if others.is_empty() {
+                break;
+            }
+            tool.only = Some(others.join(","));
+            let (mut answer, _) = self.query(tool, Extent::Full)?;
+            answer.lost.retain(|lost| !inventory.lost.contains(lost));
+            if answer.gpus.is_empty() && answer.lost.is_empty() {
+                break;
+            }
+            inventory.problems.merge(&answer.problems);
+            inventory.lost.append(&mut answer.lost);
+            inventory.gpus = answer.gpus;
+            if !inventory.gpus.is_empty() {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// Stops at the first call that hangs or floods, and leaves the rest unknown.
+    fn add_details(
+        &mut self,
+        tool: &Tool<'_>,
+        lost_cards: usize,
+        gpus: &mut [Gpu],
+        problems: &mut Problems,
+    ) -> Result<(), Failure> {
+        apps::assign(&tool.query(apps::QUERY)?, lost_cards, gpus, problems);
+        // Under WSL the driver often lists nothing while jobs run.
+        if self.host.exists(WSL_TOOL) {
+            gpus.iter_mut().for_each(|gpu| gpu.processes = gpu.processes.take().filter(|list| !list.is_empty()));
+        }
+        self.owners.describe(gpus);
+        self.driver.slow.add_mig_instances(tool, gpus)?;
+        if !self.driver.fields.takes("remapped_rows.pending") {
+            self.driver.slow.add_remapped_rows(tool, gpus)?;
+        }
+        Ok(())
+    }
+}

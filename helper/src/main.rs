@@ -1,0 +1,35 @@
+//! The helper's command line: data on stdout, diagnostics on stderr.
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use gpuyard_helper::host::{Host, children};
+use gpuyard_helper::{VERSION, collect_once, serve};
+
+const HELP: &str = include_str!("help.txt");
+
+fn main() -> ExitCode {
+    let arguments: Vec<String> = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned()).collect();
+    let arguments: Vec<&str> = arguments.iter().map(String::as_str).collect();
+    children::kill_all_on_signal();
+    let result = run(&arguments);
+    children::kill_all();
+    match result {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            eprintln!("gpuyard-helper: {error}");
+            ExitCode::from(2)
+        }
+        _ => ExitCode::SUCCESS,
+    }
+}
+
+fn run(arguments: &[&str]) -> io::Result<()> {
+    match arguments {
+        ["help"] | [.., "--help" | "-h"] => io::stdout().write_all(HELP.as_bytes()),
+        ["version" | "--version" | "-V"] => writeln!(io::stdout(), "gpuyard-helper {VERSION}"),
+        ["sample"] => serve::print_sample(&collect_once()),
+        ["serve"] => serve::serve(Host::from_env()),
+        [] => Err(io::Error::other(format!("name a command\n\n{}", HELP.trim_end()))),
+        _ => Err(io::Error::other(format!("cannot understand {:?}; see gpuyard-helper --help", arguments.join(" ")))),
+    }
+}

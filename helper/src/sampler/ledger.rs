@@ -1,0 +1,68 @@
+//! What one GPU source last said: its status now, and its last readings with their age. Pure.
+
+use std::time::{Duration, Instant};
+
+use super::worker::Run;
+use crate::collect::Report;
+use crate::text::round_to;
+use crate::wire::{Collector, CollectorStatus, Gpu, STALE_AFTER_PERIODS, Source};
+
+#[derive(Debug)]
+pub struct Ledger {
+    collector: Collector,
+    deadline: Duration,
+    pub gpus: Vec<Gpu>,
+    pub gpus_truncated: bool,
+    read_at: Option<Instant>,
+    last_good_run: Option<Duration>,
+}
+
+impl Ledger {
+    pub fn new(source: Source, deadline: Duration) -> Self {
+        let collector = Collector { source, status: CollectorStatus::Pending, ..Collector::default() };
+        Self { collector, deadline, gpus: Vec::new(), gpus_truncated: false, read_at: None, last_good_run: None }
+    }
+
+    pub fn record(&mut self, run: Run<Report>) {
+        let Report { collector, gpus, gpus_truncated } = run.value;
+        let earlier_timeouts = self.collector.consecutive_timeouts;
+        self.collector = Collector { source: self.collector.source, ..collector };
+        if run.missed_deadlines > 0 {
+            self.collector = self.timed_out(earlier_timeouts.saturating_add(run.missed_deadlines));
+        }
+        if let Some(gpus) = gpus {
+            (self.gpus, self.gpus_truncated, self.read_at) = (gpus, gpus_truncated, Some(run.started));
+            // A run that hung must not lengthen the period, or old readings would pass for fresh.
+            if run.missed_deadlines == 0 {
+                self.last_good_run = Some(run.took);
+            }
+        }
+    }
+
+    /// `overdue` is how many deadlines the run under way has missed.
+    pub fn collector(&self, now: Instant, interval: Duration, overdue: u32) -> Collector {
+        let collector = match overdue {
+            0 => self.collector.clone(),
+            _ => self.timed_out(self.collector.consecutive_timeouts.saturating_add(overdue)),
+        };
+        let age = self.read_at.map(|read_at| now.saturating_duration_since(read_at));
+        let period = interval.max(self.last_good_run.unwrap_or_default());
+        let seconds = |duration: Duration| round_to(duration.as_secs_f64(), 3);
+        Collector {
+            age_seconds: age.map(seconds),
+            stale: age.is_some_and(|age| age > period.saturating_mul(STALE_AFTER_PERIODS)),
+            run_seconds: self.last_good_run.map(seconds),
+            ..collector
+        }
+    }
+
+    fn timed_out(&self, consecutive_timeouts: u32) -> Collector {
+        let (source, seconds) = (self.collector.source.as_str(), self.deadline.as_secs_f64());
+        Collector {
+            status: CollectorStatus::Timeout,
+            message: Some(format!("{source} did not answer within {seconds} s; the driver may be hung")),
+            consecutive_timeouts,
+            ..self.collector.clone()
+        }
+    }
+}

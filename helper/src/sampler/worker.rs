@@ -1,0 +1,91 @@
+//! A thread that runs one collector on demand, so that a stuck one holds up no other.
+
+use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
+use std::time::{Duration, Instant};
+
+use crate::host::command::Runner;
+
+/// Time for a killed program to die and for its collector to report what it had read before.
+const KILL_GRACE: Duration = Duration::from_secs(1);
+
+#[derive(Debug)]
+pub struct Run<T> {
+    pub value: T,
+    pub started: Instant,
+    pub took: Duration,
+    pub missed_deadlines: u32,
+}
+
+pub struct Worker<T> {
+    pub runner: Runner,
+    wake: SyncSender<()>,
+    results: Receiver<Run<T>>,
+    running_since: Option<Instant>,
+    last_run: Option<LastRun>,
+}
+
+#[derive(Clone, Copy)]
+struct LastRun {
+    ended: Instant,
+    took: Duration,
+    timed_out: bool,
+}
+
+impl<T: Send + 'static> Worker<T> {
+    pub fn spawn(deadline: Duration, mut collect: impl FnMut(&Runner) -> T + Send + 'static) -> Self {
+        let (wake, wakes) = sync_channel(1);
+        let (finish, results) = sync_channel(1);
+        let runner = Runner::new(deadline);
+        let own_runner = runner.clone();
+        std::thread::spawn(move || {
+            for () in wakes {
+                let started = Instant::now();
+                let value = collect(&own_runner);
+                let missed_deadlines = own_runner.missed_deadlines();
+                finish.send(Run { value, started, took: started.elapsed(), missed_deadlines }).ok();
+            }
+        });
+        Self { runner, wake, results, running_since: None, last_run: None }
+    }
+
+    /// Does nothing while a run is under way.
+    pub fn start(&mut self) {
+        if self.running_since.is_none() {
+            self.runner.start_step();
+            self.running_since = Some(Instant::now());
+            self.wake.send(()).ok();
+        }
+    }
+
+    /// The current run's result, if it comes before the run is `patience` old or has missed its deadline.
+    /// A collector that timed out last time is not waited for.
+    pub fn finish(&mut self, patience: Duration) -> Option<Run<T>> {
+        let patience = if self.last_run.is_some_and(|run| run.timed_out) { Duration::ZERO } else { patience };
+        let since = self.running_since?;
+        let time_left = || {
+            let until_overdue = (self.runner.due() + KILL_GRACE).saturating_duration_since(Instant::now());
+            patience.saturating_sub(since.elapsed()).min(until_overdue)
+        };
+        let run = loop {
+            match self.results.recv_timeout(time_left()) {
+                Ok(run) => break run,
+                Err(RecvTimeoutError::Timeout) if !time_left().is_zero() => {}
+                Err(_) => return None,
+            }
+        };
+        self.running_since = None;
+        self.last_run =
+            Some(LastRun { ended: run.started + run.took, took: run.took, timed_out: run.missed_deadlines > 0 });
+        Some(run)
+    }
+
+    /// Deadlines that the run under way has missed.
+    pub fn overdue(&self) -> u32 {
+        self.running_since.map_or(0, |_| self.runner.missed_deadlines())
+    }
+
+    /// Whether a run takes less than `quick` and the last one ended more than `long` ago.
+    pub fn is_quick_and_idle(&self, quick: Duration, long: Duration) -> bool {
+        self.running_since.is_none() && self.last_run.is_some_and(|run| run.took < quick && run.ended.elapsed() > long)
+    }
+}

@@ -1,0 +1,74 @@
+//! The `serve` command: one sample for each request line, until the controller goes.
+
+use std::io::{self, Write};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::mpsc::sync_channel;
+use std::time::Duration;
+
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::io::Errno;
+
+use crate::host::{Host, children};
+use crate::sampler::Sampler;
+use crate::text::Lines;
+use crate::wire::{READY_MARKER, Request, Sample};
+
+const MAX_QUEUED_REQUESTS: usize = 256;
+/// Lets `echo | gpuyard-helper serve` have its answer, unless a collector is slow.
+const LAST_ANSWER_GRACE: Duration = Duration::from_millis(500);
+
+pub fn serve(host: Host) -> io::Result<()> {
+    let mut sampler = Sampler::new(host);
+    writeln!(io::stdout(), "{READY_MARKER}")?;
+
+    let (sender, requests) = sync_channel(MAX_QUEUED_REQUESTS);
+    let unanswered = Arc::new(AtomicUsize::new(0));
+    let asked = Arc::clone(&unanswered);
+    // A thread of its own sees the controller go even while an answer is being waited for or written.
+    std::thread::Builder::new().spawn(move || {
+        read_requests(|request| {
+            asked.fetch_add(1, Ordering::SeqCst);
+            sender.send(request).ok();
+        });
+        drop(sender);
+        if asked.load(Ordering::SeqCst) > 0 {
+            std::thread::sleep(LAST_ANSWER_GRACE);
+        }
+        children::kill_all_and_exit(0);
+    })?;
+
+    for request in requests {
+        print_sample(&sampler.answer(request))?;
+        unanswered.fetch_sub(1, Ordering::SeqCst);
+    }
+    Ok(())
+}
+
+pub fn parse_request(line: &str) -> Request {
+    serde_json::from_str(line).unwrap_or_default()
+}
+
+pub fn print_sample(sample: &Sample) -> io::Result<()> {
+    let mut line = serde_json::to_vec(sample)?;
+    line.push(b'\n');
+    io::stdout().write_all(&line)
+}
+
+/// Returns when stdin ends or nobody reads stdout any more.
+fn read_requests(mut on_request: impl FnMut(Request)) {
+    let (stdin, stdout) = (io::stdin(), io::stdout());
+    let mut lines = Lines::default();
+    let mut buffer = [0; 1024];
+    loop {
+        let mut ends = [PollFd::new(&stdin, PollFlags::IN), PollFd::new(&stdout, PollFlags::empty())];
+        if poll(&mut ends, None).is_ok() && ends[1].revents().intersects(PollFlags::ERR | PollFlags::HUP) {
+            return;
+        }
+        match rustix::io::read(&stdin, &mut buffer) {
+            Err(Errno::INTR | Errno::AGAIN) => {}
+            Ok(0) | Err(_) => return,
+            Ok(count) => lines.feed(&buffer[..count], |line| on_request(parse_request(line))),
+        }
+    }
+}
