@@ -1,0 +1,189 @@
+//! Stand-in AMD cards: sysfs folders, linked as the kernel links them.
+
+use std::fmt::Display;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use super::{Machine, make_folder};
+use crate::machine::captures::files_under;
+
+const KFD: &str = "/sys/class/kfd/kfd";
+const ATTRIBUTES: [(&str, &str); 9] = [
+    ("vendor", "0x1002"),
+    ("device", "0x744c"),
+    ("revision", "0xc8"),
+    ("mem_info_vram_used", "0"),
+    ("mem_info_gtt_total", "34359738368"),
+    ("mem_info_gtt_used", "16777216"),
+    ("gpu_busy_percent", "0"),
+    ("mem_busy_percent", "0"),
+    ("power/runtime_status", "active"),
+];
+const SENSORS: [(&str, &str); 16] = [
+    ("name", "amdgpu"),
+    ("temp1_label", "edge"),
+    ("temp1_input", "41000"),
+    ("temp1_crit", "100000"),
+    ("temp2_label", "junction"),
+    ("temp2_input", "47000"),
+    ("temp2_crit", "110000"),
+    ("temp3_label", "mem"),
+    ("temp3_input", "52000"),
+    ("temp3_crit", "105000"),
+    ("power1_average", "28000000"),
+    ("power1_cap", "300000000"),
+    ("fan1_input", "900"),
+    ("pwm1", "51"),
+    ("freq1_input", "500000000"),
+    ("freq2_input", "1000000000"),
+];
+
+impl Machine {
+    /// Adds an idle card, known to KFD and with its device nodes, and with no RAS counters. Its edge, junction and
+    /// memory sensors read 41, 47 and 52 °C and are critical at 100, 110 and 105.
+    pub fn add_amd(&self, name: &str, memory_mib: u64) -> AmdCard {
+        let number = self.next_amd_number();
+        let card = AmdCard { machine: self.clone(), number, address: format!("0000:{:02x}:00.0", 0x83 + number) };
+        for (name, value) in ATTRIBUTES {
+            card.set(name, value);
+        }
+        for (name, value) in SENSORS {
+            card.set_sensor(name, value);
+        }
+        card.set("product_name", name).set("mem_info_vram_total", memory_mib << 20);
+        card.set("uevent", format!("DRIVER=amdgpu\nPCI_ID=1002:744C\nPCI_SLOT_NAME={}", card.address));
+        make_folder(&card.path(&format!("drm/renderD{}", 128 + number)));
+        self.write(&card.render_node(), "");
+        self.write("/dev/kfd", "");
+        let node = format!("{KFD}/topology/nodes/{}", number + 1);
+        self.write(&format!("{node}/properties"), format!("location_id {}\ndomain 0\n", (0x83 + number) << 8));
+        self.write(&format!("{node}/gpu_id"), format!("{}\n", card.gpu_id()));
+        make_folder(&self.path(&format!("{KFD}/proc")));
+        card.bind("amdgpu");
+        card
+    }
+
+    /// Lays out a tree from the captures' `amd` folder, such as `rx580`, at its own PCI address and under its own
+    /// driver. None where the captures are absent.
+    pub fn add_amd_capture(&self, name: &str) -> Option<AmdCard> {
+        let mut cards = std::fs::read_dir(super::captures()?.join("amd").join(name)).expect("a capture of that name");
+        let device = cards.next()?.expect("a card").path().join("device");
+        let uevent = std::fs::read_to_string(device.join("uevent")).expect("a uevent file");
+        let value = |key| uevent.lines().find_map(|line| line.strip_prefix(key)).expect("a whole uevent");
+        let card =
+            AmdCard { machine: self.clone(), number: self.next_amd_number(), address: value("PCI_SLOT_NAME=").into() };
+        for file in files_under(&device) {
+            let name = file.strip_prefix(&device).expect("a path inside").display();
+            self.write(&format!("{}/{name}", card.folder()), std::fs::read(&file).expect("a readable capture"));
+        }
+        card.bind(value("DRIVER="));
+        Some(card)
+    }
+
+    fn next_amd_number(&self) -> u32 {
+        let mut state = self.state();
+        state.amd_cards += 1;
+        state.amd_cards - 1
+    }
+}
+
+#[derive(Clone)]
+pub struct AmdCard {
+    machine: Machine,
+    number: u32,
+    address: String,
+}
+
+impl AmdCard {
+    /// `AMD-PCI-0000:83:00.0` for the first card.
+    pub fn uuid(&self) -> String {
+        format!("AMD-PCI-{}", self.address)
+    }
+
+    pub fn pci_address(&self) -> String {
+        self.address.clone()
+    }
+
+    /// `/dev/dri/renderD128` for the first card. Pass it, or `/dev/kfd`, to [`Machine::remove`] to take it away.
+    pub fn render_node(&self) -> String {
+        format!("/dev/dri/renderD{}", 128 + self.number)
+    }
+
+    /// Where an attribute of the device really is.
+    pub fn path(&self, attribute: &str) -> PathBuf {
+        self.machine.path(&self.folder()).join(attribute)
+    }
+
+    /// Writes an attribute of the device: `set("gpu_busy_percent", 97)`, `set("power/runtime_status", "suspended")`.
+    pub fn set(&self, attribute: &str, value: impl Display) -> &Self {
+        self.machine.write(&format!("{}/{attribute}", self.folder()), format!("{value}\n"));
+        self
+    }
+
+    pub fn unset(&self, attribute: &str) -> &Self {
+        self.machine.remove(&format!("{}/{attribute}", self.folder()));
+        self
+    }
+
+    /// Writes a file of the card's hwmon folder, in the kernel's units: `set_sensor("temp2_input", 111_000)`.
+    pub fn set_sensor(&self, name: &str, value: impl Display) -> &Self {
+        self.set(&self.sensor(name), value)
+    }
+
+    pub fn unset_sensor(&self, name: &str) -> &Self {
+        self.unset(&self.sensor(name))
+    }
+
+    /// Writes the counters of a RAS block, such as `umc` or `gfx`.
+    pub fn set_ras(&self, block: &str, uncorrected: u64, corrected: u64, deferred: u64) -> &Self {
+        self.set(&format!("ras/{block}_err_count"), format!("ue: {uncorrected}\nce: {corrected}\nde: {deferred}"))
+    }
+
+    /// Starts a `python` of `user`'s in KFD and `/proc`. `mem_info_vram_used` stays as it is.
+    pub fn start_process(&self, pid: u32, user: &str, memory_mib: u64) -> &Self {
+        self.machine.add_proc_entry(pid, "python", user, Duration::ZERO);
+        self.machine.write(&format!("{KFD}/proc/{pid}/vram_{}", self.gpu_id()), format!("{}\n", memory_mib << 20));
+        self
+    }
+
+    pub fn end_process(&self, pid: u32) -> &Self {
+        self.machine.remove(&format!("{KFD}/proc/{pid}/vram_{}", self.gpu_id()));
+        self
+    }
+
+    /// The card is no longer in `/sys/class/drm`.
+    pub fn remove(&self) -> &Self {
+        self.machine.remove(&format!("/sys/class/drm/card{}", self.number));
+        self
+    }
+
+    pub fn restore(&self) -> &Self {
+        let card = format!("card{}", self.number);
+        self.machine.link(&format!("/sys/class/drm/{card}"), &format!("{}/drm/{card}", self.folder()));
+        self
+    }
+
+    fn bind(&self, driver: &str) {
+        let (machine, folder) = (&self.machine, self.folder());
+        make_folder(&machine.path(&format!("/sys/bus/pci/drivers/{driver}")));
+        machine.link(&format!("{folder}/driver"), &format!("/sys/bus/pci/drivers/{driver}"));
+        machine.link(&format!("{folder}/drm/card{}/device", self.number), &folder);
+        machine.link(&format!("/sys/bus/pci/devices/{}", self.address), &folder);
+        self.restore();
+    }
+
+    fn sensor(&self, name: &str) -> String {
+        let existing = std::fs::read_dir(self.path("hwmon")).ok().and_then(|mut folders| folders.next()?.ok());
+        let folder =
+            existing.map_or(format!("hwmon{}", self.number + 2), |hwmon| hwmon.file_name().display().to_string());
+        format!("hwmon/{folder}/{name}")
+    }
+
+    fn folder(&self) -> String {
+        format!("/sys/devices/pci0000:00/{}", self.address)
+    }
+
+    fn gpu_id(&self) -> u32 {
+        50_000 + self.number
+    }
+}

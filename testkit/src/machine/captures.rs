@@ -1,0 +1,91 @@
+//! Other people's captures of real machines, which are kept outside this project.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use super::nvidia::Card;
+use super::{Machine, NvidiaCard};
+
+/// `GPUYARD_CAPTURES`, else `shared/captures` beside the project. A test that gets None calls `skip`.
+pub fn captures() -> Option<PathBuf> {
+    let beside = || Path::new(env!("CARGO_MANIFEST_DIR")).join("../../shared/captures");
+    Some(std::env::var_os("GPUYARD_CAPTURES").map_or_else(beside, PathBuf::from)).filter(|folder| folder.is_dir())
+}
+
+/// One card in one state, from a capture of nvidia-smi's output. Values have their units taken off.
+#[derive(Debug, Clone)]
+pub struct NvidiaCapture {
+    /// By the field's name in the header.
+    pub fields: BTreeMap<String, String>,
+    pub processes: Vec<BTreeMap<String, String>>,
+    /// The instances' lines in `nvidia-smi -L`.
+    pub mig_lines: Vec<String>,
+    /// The spellings of each field in `--help-query-gpu`.
+    spellings: Vec<Vec<String>>,
+}
+
+impl NvidiaCapture {
+    /// `name` is part of a file's name, such as `h100-80gb`, `h100-mig` or `l40s`, and `state` is `idle` or `load`.
+    /// None where the captures are absent.
+    pub fn load(name: &str, state: &str) -> Option<Self> {
+        let files = files_under(&captures()?.join("nvidia"));
+        let named = |file: &&PathBuf| file.file_name().is_some_and(|file| file.to_string_lossy().contains(name));
+        let text = std::fs::read_to_string(files.iter().find(named).expect("a capture of that name")).expect("text");
+        // The oldest capture has one state and plain headings.
+        let section = |heading: &str, plain: &str| -> Vec<&str> {
+            let start = text.find(heading).or_else(|| text.find(plain)).unwrap_or(text.len());
+            let lines = text[start..].lines().skip_while(|line| line.starts_with('#'));
+            lines.take_while(|line| !line.starts_with('#')).filter(|line| !line.is_empty()).collect()
+        };
+        let gpus = rows(&section(&format!("# {state} :: query-gpu"), "# nvidia-smi --query-gpu"));
+        let help = section("# capabilities :: help-query-gpu", "# nvidia-smi --help-query-gpu");
+        let spellings = |line: &&str| line.split('"').skip(1).step_by(2).map(String::from).collect();
+        let list = section("# capabilities :: list", "# nvidia-smi --list-gpus");
+        Some(Self {
+            fields: gpus.into_iter().next().expect("a row in that state"),
+            processes: rows(&section(&format!("# {state} :: query-compute-apps"), "# nvidia-smi --query-compute-apps")),
+            mig_lines: list.into_iter().filter(|line| line.starts_with(' ')).map(Into::into).collect(),
+            spellings: help.iter().filter(|line| line.starts_with('"')).map(spellings).collect(),
+        })
+    }
+}
+
+impl Machine {
+    /// Makes the captured card this machine's only NVIDIA card, under a driver that takes only the captured fields.
+    /// Calling it again with another state changes the card while it runs. All captures share one uuid, so `set`
+    /// another where two machines need their own. None where the captures are absent.
+    pub fn load_nvidia_capture(&self, name: &str, state: &str) -> Option<NvidiaCard> {
+        let capture = NvidiaCapture::load(name, state)?;
+        self.install_nvidia_smi();
+        self.with_nvidia(|driver| {
+            driver.fields = capture.fields.keys().map(|field| (field.clone(), field.clone())).collect();
+            for spellings in &capture.spellings {
+                if let Some(field) = spellings.iter().find(|spelling| capture.fields.contains_key(*spelling)) {
+                    driver.fields.extend(spellings.iter().map(|spelling| (spelling.clone(), field.clone())));
+                }
+            }
+            let process =
+                |row: &BTreeMap<_, String>| ["pid", "used_gpu_memory", "process_name"].map(|key| row[key].clone());
+            let mut card = Card::default();
+            card.processes = capture.processes.iter().map(process).collect();
+            (card.cells, card.mig_lines) = (capture.fields, capture.mig_lines);
+            driver.cards = vec![card];
+        });
+        Some(NvidiaCard::on_the_bus(self, 0))
+    }
+}
+
+/// CSV with a header such as `memory.used [MiB]`, as `nounits` would print it.
+fn rows(lines: &[&str]) -> Vec<BTreeMap<String, String>> {
+    let cell = |(heading, value): (&str, &str)| {
+        let (field, unit) = heading.split_once(" [").unwrap_or((heading, ""));
+        let bare = value.strip_suffix(unit.trim_end_matches(']')).unwrap_or(value);
+        (field.to_owned(), bare.trim().to_owned())
+    };
+    lines.iter().skip(1).map(|row| lines[0].split(", ").zip(row.split(", ")).map(cell).collect()).collect()
+}
+
+pub(super) fn files_under(folder: &Path) -> Vec<PathBuf> {
+    let paths = std::fs::read_dir(folder).expect("a folder").map(|entry| entry.expect("an entry").path());
+    paths.flat_map(|path| if path.is_dir() { files_under(&path) } else { vec![path] }).collect()
+}
