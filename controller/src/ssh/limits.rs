@@ -1,6 +1,6 @@
 //! Limits the connects in flight, so that no sshd drops them and dead hosts do not hold up live ones.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::hash::Hash;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
@@ -11,45 +11,75 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 /// sshd starts to drop connections when 10 have not logged in (MaxStartups).
 const PER_SSHD: usize = 8;
 const OVERALL: usize = 128;
+const MAX_REMEMBERED: usize = 10_000;
+
+/// A gateway, if there is one, and the address behind it.
+type Place = (Option<String>, String);
 
 pub struct Limits {
     overall: Arc<Semaphore>,
     gateways: Shared<String, Semaphore>,
-    addresses: Shared<(Option<String>, String), Semaphore>,
+    addresses: Shared<Place, Semaphore>,
+    /// Those that were slow last time queue in a lane of their own, which fills at most half of the shared places.
+    slow: Mutex<HashSet<Place>>,
+    slow_lanes: Shared<Option<String>, Semaphore>,
 }
 
 impl Limits {
     pub fn new() -> Self {
-        Self { overall: Semaphore::new(OVERALL).into(), gateways: Shared::default(), addresses: Shared::default() }
+        Self {
+            overall: Semaphore::new(OVERALL).into(),
+            gateways: Shared::default(),
+            addresses: Shared::default(),
+            slow: Mutex::default(),
+            slow_lanes: Shared::default(),
+        }
     }
 
     /// Waits for a turn to connect to `address`, through the jump host or ProxyCommand `gateway`.
-    pub async fn turn(&self, gateway: Option<String>, address: String) -> Turn {
+    pub async fn turn(&self, gateway: Option<String>, address: String) -> Turn<'_> {
+        let place = (gateway.clone(), address);
         let per_sshd = || Semaphore::new(PER_SSHD);
-        let own = self.addresses.get((gateway.clone(), address), per_sshd).acquire_owned().await.ok();
+        let own = self.addresses.get(place.clone(), per_sshd).acquire_owned().await.ok();
         let mut shared = Vec::new();
+        if self.slow.lock().contains(&place) {
+            let half = || Semaphore::new(if gateway.is_some() { PER_SSHD } else { OVERALL } / 2);
+            shared.extend(self.slow_lanes.get(gateway.clone(), half).acquire_owned().await);
+        }
         if let Some(gateway) = gateway {
             shared.extend(self.gateways.get(gateway, per_sshd).acquire_owned().await);
         }
         shared.extend(self.overall.clone().acquire_owned().await);
-        Turn { _own: own, shared }
+        self.slow.lock().remove(&place);
+        Turn { limits: self, place, _own: own, shared }
     }
 }
 
-pub struct Turn {
+pub struct Turn<'a> {
+    limits: &'a Limits,
+    place: Place,
     _own: Option<OwnedSemaphorePermit>,
     shared: Vec<OwnedSemaphorePermit>,
 }
 
-impl Turn {
+impl Turn<'_> {
     /// Runs `step`. If it takes longer than `patience`, the places that other hosts wait for are given up.
     pub async fn run<T>(&mut self, patience: Duration, step: impl Future<Output = T>) -> T {
         let mut step = std::pin::pin!(step);
         if let Ok(done) = tokio::time::timeout(patience, &mut step).await {
             return done;
         }
-        self.shared.clear();
+        self.step_aside();
         step.await
+    }
+
+    fn step_aside(&mut self) {
+        self.shared.clear();
+        let mut slow = self.limits.slow.lock();
+        if slow.len() == MAX_REMEMBERED {
+            slow.clear();
+        }
+        slow.insert(self.place.clone());
     }
 }
 
@@ -82,7 +112,7 @@ mod tests {
 
     use super::*;
 
-    fn turn(limits: &Limits, gateway: Option<&str>, address: usize) -> Option<Turn> {
+    fn turn<'a>(limits: &'a Limits, gateway: Option<&str>, address: usize) -> Option<Turn<'a>> {
         tokio::task::unconstrained(limits.turn(gateway.map(Into::into), address.to_string())).now_or_never()
     }
 
@@ -103,5 +133,14 @@ mod tests {
             () = dead[0].run(Duration::ZERO, std::future::pending()) => unreachable!(),
             live = limits.turn(Some("bastion".into()), "live".into()) => assert_eq!(live.shared.len(), 2),
         }
+    }
+
+    #[tokio::test]
+    async fn hosts_that_were_dead_last_time_leave_half_of_the_places() {
+        let limits = Limits::new();
+        (0..100).for_each(|host| turn(&limits, Some("bastion"), host).unwrap().step_aside());
+        let dead: Vec<_> = (0..100).filter_map(|host| turn(&limits, Some("bastion"), host)).collect();
+        let live: Vec<_> = (100..200).filter_map(|host| turn(&limits, Some("bastion"), host)).collect();
+        assert_eq!([dead.len(), live.len()], [4, 4]);
     }
 }

@@ -1,5 +1,10 @@
 //! The way to a node, against OpenSSH's sshd. A shell script stands in for the helper, so that it can misbehave.
 
+mod configuration;
+mod host_keys;
+mod install;
+mod jump_hosts;
+mod login;
 mod protocol;
 
 use std::fs;

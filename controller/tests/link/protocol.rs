@@ -42,8 +42,8 @@ async fn a_helper_that_misbehaves_is_named_with_the_cause() {
     for (script, cause) in [
         ("echo no driver >&2; exit 3", "exited with status 3: no driver"),
         ("kill -9 $$", "exited with signal"),
-        ("exec cat /dev/zero", "more than the 1 MiB"),
-        ("exec yes >&2", "more than the 1 MiB"),
+        ("cat /dev/zero", "more than the 1 MiB"),
+        ("yes >&2", "more than the 1 MiB"),
         ("printf 'one\\ntwo\\n'; cat", "not asked for"),
     ] {
         lab.set_helper(&format!("read -r request; {script}"));
