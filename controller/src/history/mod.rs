@@ -28,6 +28,7 @@ pub use series::{Point, Resolution, Series};
 use tokio_util::sync::CancellationToken;
 
 use crate::model::{Mono, NodeId, Now, Timestamp, millis};
+use crate::store::checkpoint::Checkpointer;
 use crate::store::history::{Backlog, Cutoff, Flush, Found, Lane};
 use crate::store::{self, Store};
 use crate::{clock, wire};
@@ -58,6 +59,7 @@ pub struct History(Arc<Recorder>);
 
 struct Recorder {
     store: Store,
+    checkpointer: Checkpointer,
     retention: Retention,
     buffer: Mutex<Buffer>,
     /// Written while samples move from memory to the disk, read while a query looks in both.
@@ -74,6 +76,7 @@ impl History {
     pub async fn open(store: Store, retention: Retention) -> store::Result<Self> {
         let saved = store.open_history().await?;
         Ok(Self(Arc::new(Recorder {
+            checkpointer: Checkpointer::open(&store).await?,
             store,
             retention: Retention { summaries: retention.summaries.max(retention.full), ..retention },
             buffer: Mutex::new(Buffer::new(saved.series, saved.last_series)),
@@ -137,7 +140,7 @@ impl History {
         if let Some(lane) = fullest {
             self.seal(lane, now).await?;
         }
-        expired
+        expired.and(self.0.checkpointer.catch_up().await)
     }
 
     pub async fn flush(&self) -> store::Result<()> {

@@ -1,6 +1,7 @@
 //! The SQLite file: the authority for everything that was acknowledged.
 
 mod backup;
+pub(crate) mod checkpoint;
 pub(crate) mod history;
 mod history_expiry;
 
@@ -64,6 +65,8 @@ impl Store {
             .auto_vacuum(SqliteAutoVacuum::Incremental)
             .journal_mode(SqliteJournalMode::Wal)
             .pragma("journal_size_limit", (16 << 20).to_string())
+            // Only a backstop: see `checkpoint`.
+            .pragma("wal_autocheckpoint", "4000")
             .connect()
             .await?;
         sqlx::migrate!("../migrations").run(&mut connection).await?;

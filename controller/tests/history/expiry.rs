@@ -99,3 +99,19 @@ async fn a_file_that_is_mostly_empty_shrinks() {
     recorded.history.round(clock::now()).await.unwrap();
     assert!(recorded.number("PRAGMA page_count").await <= before - 512);
 }
+
+#[tokio::test]
+async fn a_round_copies_a_long_log_into_the_database() {
+    let folder = tempfile::tempdir().unwrap();
+    let recorded = Recorded::create(folder.path()).await;
+    let size = || folder.path().join(FILE_NAME).metadata().unwrap().len();
+    for (copied, blob) in [
+        (false, "INSERT INTO history_chunks VALUES (1, 1, 0, 0, 0, 0, zeroblob(1000000))"),
+        (true, "INSERT INTO history_chunks VALUES (2, 1, 0, 0, 0, 0, zeroblob(5000000))"),
+    ] {
+        recorded.execute(blob).await;
+        assert!(size() < 1_000_000);
+        recorded.history.round(clock::now()).await.unwrap();
+        assert_eq!(size() > 1_000_000, copied);
+    }
+}
