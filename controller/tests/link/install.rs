@@ -130,12 +130,15 @@ async fn nodes_that_share_a_home_keep_each_other_s_helpers() {
     connections[0].install().await.unwrap();
     assert_eq!(fs::metadata(&old[0].path).unwrap().ino(), inode, "over NFS, replacing a running file crashes it");
 
+    let users_own = Path::new(&old[0].path).with_file_name("gpuyard-helper-linux-x86_64");
+    fs::write(&users_own, "").unwrap();
     lab.set_helper_for("linux-x86_64", &answering("new"));
     for upgraded in &connections[..3] {
         assert_eq!(ask(&mut connections[2].start(&old[2]).await.unwrap()).await.unwrap(), "old");
         upgraded.tidy(&upgraded.install().await.unwrap()).await;
     }
     assert!(!fs::exists(&old[0].path).unwrap(), "nobody uses it any more");
+    fs::remove_file(users_own).expect("a file that the user put there stays");
     assert_eq!(ask(&mut connections[3].start(&old[3]).await.unwrap()).await.unwrap(), "arm");
     assert_eq!(ask(&mut serve(&connections[0]).await).await.unwrap(), "new");
     assert_eq!(fs::read_dir(Path::new(&old[0].path).parent().unwrap()).unwrap().count(), 2 + 4, "helpers and claims");

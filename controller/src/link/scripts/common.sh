@@ -21,7 +21,12 @@ private() {
     [ -O "$1" ]
 }
 
+# Whether a controller put file $1 there. It names them by platform and 16 digits of their hash.
+pushed() {
+    case ${1##*/} in *.*) return 1 ;; gpuyard-helper-*-*-????????????????) return 0 ;; *) return 1 ;; esac
+}
+
 # Marks helper $1 as used by node $2, so that no node that shares the folder deletes it.
 claim() {
-    case ${1##*/} in gpuyard-helper-*) true 2>/dev/null >"$1.used-by-$2" ;; esac
+    pushed "$1" && true 2>/dev/null >"$1.used-by-$2"
 }

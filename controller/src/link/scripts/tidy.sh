@@ -2,7 +2,7 @@
 # Gives up the claims of node $2 on all helpers but $1, and deletes those that nobody claims. So go broken-off uploads.
 
 folder=${1%/*}
-case $folder in */gpuyard | */gpuyard-[0-9]* | */helpers) ;; *) exit 0 ;; esac
+pushed "$1" || exit 0
 private "$folder" || exit 0
 
 claimed() {
@@ -10,7 +10,8 @@ claimed() {
 }
 
 for file in "$folder"/gpuyard-helper-*; do
-    case $file in "$1" | *.used-by-*) continue ;; esac
+    [ "$file" = "$1" ] && continue
+    pushed "$file" || continue
     rm -f "$file.used-by-$2"
     claimed "$file".used-by-* || rm -f "$file"
 done
