@@ -1,5 +1,6 @@
 //! Reads a machine's GPUs without privilege. It reports facts and judges nothing.
 
+pub mod capture;
 pub mod collect;
 pub mod host;
 pub mod sampler;

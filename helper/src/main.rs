@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use gpuyard_helper::host::{Host, children};
-use gpuyard_helper::{VERSION, collect_once, serve};
+use gpuyard_helper::{VERSION, capture, collect_once, serve};
 
 const HELP: &str = include_str!("help.txt");
 
@@ -29,7 +29,29 @@ fn run(arguments: &[&str]) -> io::Result<()> {
         ["version" | "--version" | "-V"] => writeln!(io::stdout(), "gpuyard-helper {VERSION}"),
         ["sample"] => serve::print_sample(&collect_once()),
         ["serve"] => serve::serve(Host::from_env()),
+        ["capture", options @ ..] => capture(options),
+        ["replay", file] => capture::replay(file.as_ref(), serve::print_sample),
         [] => Err(io::Error::other(format!("name a command\n\n{}", HELP.trim_end()))),
-        _ => Err(io::Error::other(format!("cannot understand {:?}; see gpuyard-helper --help", arguments.join(" ")))),
+        _ => Err(not_understood(arguments)),
     }
+}
+
+fn capture(options: &[&str]) -> io::Result<()> {
+    let (label, rest) = match options {
+        ["--label", label, rest @ ..] | [rest @ .., "--label", label] => (*label, rest),
+        rest => ("", rest),
+    };
+    match rest {
+        [] => io::stdout().write_all(capture::capture(&Host::from_env(), label).as_bytes()),
+        [file] if !file.starts_with('-') => {
+            capture::capture_to(file.as_ref(), &Host::from_env(), label)?;
+            eprintln!("Added a snapshot to {file}. Names and ids are masked; read it before you send it.");
+            Ok(())
+        }
+        _ => Err(not_understood(rest)),
+    }
+}
+
+fn not_understood(arguments: &[&str]) -> io::Error {
+    io::Error::other(format!("cannot understand {:?}; see gpuyard-helper --help", arguments.join(" ")))
 }

@@ -3,7 +3,8 @@
 use std::fmt;
 
 use crate::host::Host;
-use crate::host::fs::Folder;
+
+pub const DEVICES: &str = "/sys/bus/pci/devices";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct PciAddress {
@@ -38,7 +39,7 @@ impl fmt::Display for PciAddress {
 
 /// NVIDIA's display and 3D controllers on the bus, which leaves out their sound functions and NVSwitches.
 pub fn count_nvidia_gpus(host: &Host) -> Option<u32> {
-    let bus = Folder::open(&host.path("/sys/bus/pci/devices")).ok()?;
+    let bus = host.folder(DEVICES).ok()?;
     let mut count = 0;
     for device in bus.list(".", |_| true).ok()? {
         let attribute = |name| bus.attribute(&format!("{device}/{name}")).ok();

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use super::system::linux::uptime_seconds;
 use crate::host::Host;
 use crate::host::command::Runner;
-use crate::host::fs::{Folder, scan_lines};
+use crate::host::fs::scan_lines;
 use crate::text::{printable, round_to, value_of};
 use crate::wire::{Gpu, MAX_PROCESSES_PER_GPU, Process};
 
@@ -54,7 +54,7 @@ impl Owners {
     }
 
     fn describe_one(&mut self, process: &mut Process, uptime: Option<f64>) {
-        let folder = Folder::open(&self.host.path(&format!("/proc/{}", process.pid))).ok();
+        let folder = self.host.folder(&format!("/proc/{}", process.pid)).ok();
         let read = |name| folder.as_ref()?.attribute(name).ok();
         let (stat, status) = (read("stat"), read("status"));
         let stat = stat.as_deref().and_then(parse_stat);
@@ -64,7 +64,7 @@ impl Owners {
             .zip(uptime)
             .map(|(stat, uptime)| round_to((uptime - stat.start_ticks as f64 / TICKS_PER_SECOND).max(0.0), 2));
         // With hidepid=1 the files are closed, and the folder still shows whose it is.
-        let uid = status.as_deref().and_then(parse_uid).or_else(|| folder.as_ref()?.owner().ok());
+        let uid = status.as_deref().and_then(parse_uid).or_else(|| folder.as_ref()?.process_owner().ok());
         process.user = uid.map(|uid| self.user_name(uid));
         let cgroup = read("cgroup").unwrap_or_default();
         (process.container, process.slurm_job) = (container_of(&cgroup), slurm_job_of(&cgroup));
@@ -93,6 +93,19 @@ impl Owners {
         let answer = Runner::new(DIRECTORY_DEADLINE).run(&getent, &["passwd", &uid.to_string()]);
         self.directory_answers = answer.is_ok();
         answer.ok()?.stdout.lines().find_map(|line| account_name(line, uid))
+    }
+}
+
+/// Adds to a GPU's list. A full one keeps the processes that use the most memory.
+pub(super) fn add(gpu: &mut Gpu, process: Process) {
+    let list = gpu.processes.get_or_insert_default();
+    if list.len() < MAX_PROCESSES_PER_GPU {
+        return list.push(process);
+    }
+    gpu.processes_truncated = true;
+    let smallest = list.iter_mut().min_by_key(|listed| listed.memory_bytes);
+    if let Some(smallest) = smallest.filter(|smallest| smallest.memory_bytes < process.memory_bytes) {
+        *smallest = process;
     }
 }
 

@@ -10,6 +10,7 @@ use std::{fmt, io};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{WaitId, WaitIdOptions, waitid};
 
+use super::Host;
 use super::children::Group;
 use super::fs::describe;
 
@@ -67,11 +68,17 @@ impl fmt::Display for Failure {
 pub struct Runner {
     pub deadline: Duration,
     step_started: Arc<Mutex<Instant>>,
+    /// Set when its calls go on that host's tape.
+    taped: Option<Host>,
 }
 
 impl Runner {
     pub fn new(deadline: Duration) -> Self {
-        Self { deadline, step_started: Arc::new(Mutex::new(Instant::now())) }
+        Self { deadline, step_started: Arc::new(Mutex::new(Instant::now())), taped: None }
+    }
+
+    pub fn on(host: &Host, deadline: Duration) -> Self {
+        Self { taped: host.tape.is_some().then(|| host.clone()), ..Self::new(deadline) }
     }
 
     pub fn start_step(&self) {
@@ -91,9 +98,17 @@ impl Runner {
     }
 
     pub fn run(&self, program: &Path, arguments: &[&str]) -> Result<Output, Failure> {
-        let mut stdout = Vec::new();
-        let output = self.stream(program, arguments, MAX_OUTPUT_BYTES, |chunk| stdout.extend_from_slice(chunk))?;
-        Ok(Output { stdout: String::from_utf8_lossy(&stdout).into_owned(), ..output })
+        let run = || {
+            let mut stdout = Vec::new();
+            let output = self.stream(program, arguments, MAX_OUTPUT_BYTES, |chunk| stdout.extend_from_slice(chunk))?;
+            Ok(Output { stdout: String::from_utf8_lossy(&stdout).into_owned(), ..output })
+        };
+        match &self.taped {
+            Some(host @ Host { tape: Some(tape), .. }) => {
+                tape.call(host.program_name(program), arguments.join(" "), run)
+            }
+            _ => run(),
+        }
     }
 
     /// Passes stdout on as it comes instead of keeping it.

@@ -1,16 +1,18 @@
 //! Capped reads that never retry, because some drivers answer "try again" for ever.
 
 use std::io;
+use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::Path;
 
 use rustix::fs::{CWD, Mode, OFlags, openat, readlinkat};
 
+use super::tape::{Found, Tape};
 use crate::text::Lines;
 
 /// The kernel gives no attribute more than a page.
 const MAX_ATTRIBUTE_BYTES: usize = 4096;
-/// `/proc/stat` has a line for each CPU.
+/// `/proc/stat` has a line for each CPU, and a worn card a line for each bad page.
 const MAX_FILE_BYTES: usize = 256 << 10;
 /// `pci.ids` and a large site's `/etc/passwd` are a few megabytes.
 const MAX_SCANNED_BYTES: usize = 32 << 20;
@@ -18,68 +20,108 @@ const MAX_FOLDER_ENTRIES: usize = 16_384;
 
 /// An open folder. Reading through it spares the kernel a walk along sysfs's links for each attribute.
 #[derive(Debug)]
-pub struct Folder(OwnedFd);
+pub struct Folder {
+    handle: OwnedFd,
+    /// With the folder's own path.
+    tape: Option<(Tape, String)>,
+}
 
 impl Folder {
-    pub fn open(path: &Path) -> io::Result<Self> {
-        Ok(Self(open(CWD, path, OFlags::DIRECTORY)?))
+    pub(super) fn open(path: &Path, tape: Option<(Tape, String)>) -> io::Result<Self> {
+        let handle = open(CWD, path, OFlags::DIRECTORY);
+        if let (Some((tape, path)), Err(error)) = (&tape, &handle) {
+            tape.found(path.clone(), Found::from_error(error));
+        }
+        Ok(Self { handle: handle?, tape })
     }
 
     pub fn folder(&self, name: &str) -> io::Result<Self> {
-        Ok(Self(open(self.0.as_fd(), name.as_ref(), OFlags::DIRECTORY)?))
+        let handle = open(self.handle.as_fd(), name.as_ref(), OFlags::DIRECTORY);
+        self.record(name, || handle.as_ref().map_or_else(Found::from_error, |_| Found::Present));
+        Ok(Self { handle: handle?, tape: self.tape.as_ref().map(|(tape, path)| (tape.clone(), join(path, name))) })
     }
 
     /// An attribute's text, trimmed, from a single read.
     pub fn attribute(&self, name: &str) -> io::Result<String> {
-        let file = open(self.0.as_fd(), name.as_ref(), OFlags::empty())?;
-        let mut buffer = [0; MAX_ATTRIBUTE_BYTES];
-        let count = rustix::io::read(&file, &mut buffer)?;
-        let content = buffer[..count].split(|&byte| byte == 0).next().unwrap_or_default();
-        Ok(String::from_utf8_lossy(content).trim().to_owned())
+        self.record(name, || Found::Unreadable("the read did not return".into()));
+        let text = open(self.handle.as_fd(), name.as_ref(), OFlags::empty()).and_then(|file| {
+            let mut buffer = [MaybeUninit::uninit(); MAX_ATTRIBUTE_BYTES];
+            let (content, _) = rustix::io::read(&file, &mut buffer)?;
+            let content = content.split(|&byte| byte == 0).next().unwrap_or_default();
+            Ok(String::from_utf8_lossy(content).trim().to_owned())
+        });
+        self.record_text(name, &text);
+        text
     }
 
-    /// Passes each line of a file that may be longer than a page.
-    pub fn scan_lines(&self, name: &str, on_line: impl FnMut(&str)) -> io::Result<()> {
-        scan(&open(self.0.as_fd(), name.as_ref(), OFlags::empty())?, on_line)
+    /// The text of a file that may be longer than a page.
+    pub fn long_attribute(&self, name: &str) -> io::Result<String> {
+        let text = read_whole(self.handle.as_fd(), name.as_ref());
+        self.record_text(name, &text);
+        text
     }
 
     /// The last part of where a link points.
     pub fn link_name(&self, name: &str) -> io::Result<String> {
-        let target = readlinkat(&self.0, name, Vec::new())?;
-        Ok(target.to_string_lossy().trim_end_matches('/').rsplit('/').next().unwrap_or_default().to_owned())
+        let target = readlinkat(&self.handle, name, Vec::new())?;
+        let target = target.to_string_lossy();
+        let last_part = target.trim_end_matches('/').rsplit('/').next().unwrap_or_default();
+        self.record(name, || Found::Link(last_part.into()));
+        Ok(last_part.into())
     }
 
-    pub fn owner(&self) -> io::Result<u32> {
-        Ok(rustix::fs::fstat(&self.0)?.st_uid)
+    /// Whose process a folder of `/proc` is. A replay cannot give a folder away, so it is told as `status` tells it.
+    pub fn process_owner(&self) -> io::Result<u32> {
+        let uid = rustix::fs::fstat(&self.handle)?.st_uid;
+        self.record("status", || Found::File(format!("Uid:\t{uid}")));
+        Ok(uid)
     }
 
     /// The names in the folder `name` that `wanted` accepts, sorted.
     pub fn list(&self, name: &str, wanted: impl Fn(&str) -> bool) -> io::Result<Vec<String>> {
         let mut names = Vec::new();
-        for entry in rustix::fs::Dir::new(self.folder(name)?.0)? {
+        for entry in rustix::fs::Dir::new(self.folder(name)?.handle)? {
             let entry = entry?;
-            let name = entry.file_name().to_string_lossy();
-            if !name.starts_with('.') && wanted(&name) {
-                names.push(name.into_owned());
+            let entry = entry.file_name().to_string_lossy();
+            if !entry.starts_with('.') && wanted(&entry) {
+                names.push(entry.into_owned());
             }
             if names.len() == MAX_FOLDER_ENTRIES {
                 break;
             }
         }
-        names.sort();
+        names.sort_unstable();
+        if let Some((tape, path)) = &self.tape {
+            names.iter().for_each(|entry| tape.found(join(&join(path, name), entry), Found::Present));
+        }
         Ok(names)
+    }
+
+    fn record(&self, name: &str, found: impl FnOnce() -> Found) {
+        if let Some((tape, path)) = &self.tape {
+            tape.found(join(path, name), found());
+        }
+    }
+
+    fn record_text(&self, name: &str, text: &io::Result<String>) {
+        self.record(name, || text.as_ref().map_or_else(Found::from_error, |text| Found::File(text.clone())));
     }
 }
 
-pub fn read_file(path: &Path) -> io::Result<String> {
-    let mut content = Vec::new();
-    read_chunks(&open(CWD, path, OFlags::empty())?, MAX_FILE_BYTES, |chunk| content.extend_from_slice(chunk))?;
-    Ok(String::from_utf8_lossy(&content).into_owned())
+fn join(folder: &str, name: &str) -> String {
+    if name == "." { folder.into() } else { format!("{folder}/{name}") }
+}
+
+pub(super) fn read_file(path: &Path) -> io::Result<String> {
+    read_whole(CWD, path)
 }
 
 /// Passes each line of a file that is too big to hold.
-pub fn scan_lines(path: &Path, on_line: impl FnMut(&str)) -> io::Result<()> {
-    scan(&open(CWD, path, OFlags::empty())?, on_line)
+pub fn scan_lines(path: &Path, mut on_line: impl FnMut(&str)) -> io::Result<()> {
+    let mut lines = Lines::default();
+    read_chunks(&open(CWD, path, OFlags::empty())?, MAX_SCANNED_BYTES, |chunk| lines.feed(chunk, &mut on_line))?;
+    lines.feed(b"\n", on_line);
+    Ok(())
 }
 
 pub fn is_missing(error: &io::Error) -> bool {
@@ -95,11 +137,10 @@ fn open(folder: BorrowedFd<'_>, path: &Path, flags: OFlags) -> io::Result<OwnedF
     Ok(openat(folder, path, flags | OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NOCTTY, Mode::empty())?)
 }
 
-fn scan(file: &OwnedFd, mut on_line: impl FnMut(&str)) -> io::Result<()> {
-    let mut lines = Lines::default();
-    read_chunks(file, MAX_SCANNED_BYTES, |chunk| lines.feed(chunk, &mut on_line))?;
-    lines.feed(b"\n", on_line);
-    Ok(())
+fn read_whole(folder: BorrowedFd<'_>, path: &Path) -> io::Result<String> {
+    let mut content = Vec::new();
+    read_chunks(&open(folder, path, OFlags::empty())?, MAX_FILE_BYTES, |chunk| content.extend_from_slice(chunk))?;
+    Ok(String::from_utf8_lossy(&content).into_owned())
 }
 
 fn read_chunks(file: &OwnedFd, max_bytes: usize, mut on_chunk: impl FnMut(&[u8])) -> io::Result<()> {

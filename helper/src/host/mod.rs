@@ -3,11 +3,15 @@
 pub mod children;
 pub mod command;
 pub mod fs;
+pub mod tape;
 
 use std::ffi::OsString;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
+
+use fs::Folder;
+use tape::{Found, Tape};
 
 /// Without persistence mode each call starts every GPU, at up to three seconds apiece.
 const NVIDIA_DEADLINE: Duration = Duration::from_secs(30);
@@ -17,20 +21,20 @@ pub struct Host {
     root: PathBuf,
     search_path: OsString,
     pub nvidia_deadline: Duration,
+    pub tape: Option<Tape>,
 }
 
 impl Host {
     pub fn new(root: impl Into<PathBuf>, search_path: impl Into<OsString>) -> Self {
-        Self { root: root.into(), search_path: search_path.into(), nvidia_deadline: NVIDIA_DEADLINE }
+        let millis = std::env::var("GPUYARD_NVIDIA_TIMEOUT_MS").ok().and_then(|text| text.parse().ok());
+        let asked_for = millis.filter(|&millis| millis > 0).map(Duration::from_millis);
+        let nvidia_deadline = asked_for.map_or(NVIDIA_DEADLINE, |deadline| deadline.min(NVIDIA_DEADLINE));
+        Self { root: root.into(), search_path: search_path.into(), nvidia_deadline, tape: None }
     }
 
     pub fn from_env() -> Self {
         let root = std::env::var_os("GPUYARD_ROOT").filter(|root| !root.is_empty()).unwrap_or_else(|| "/".into());
-        let mut host = Self::new(root, std::env::var_os("PATH").unwrap_or_else(|| "/usr/bin:/bin".into()));
-        if let Some(millis) = std::env::var("GPUYARD_NVIDIA_TIMEOUT_MS").ok().and_then(|text| text.parse().ok()) {
-            host.nvidia_deadline = Duration::from_millis(millis).clamp(Duration::from_millis(1), NVIDIA_DEADLINE);
-        }
-        host
+        Self::new(root, std::env::var_os("PATH").unwrap_or_else(|| "/usr/bin:/bin".into()))
     }
 
     /// The root, unless it is `/`.
@@ -44,11 +48,29 @@ impl Host {
 
     /// A small file's text, if it can be read.
     pub fn read(&self, path: &str) -> Option<String> {
-        fs::read_file(&self.path(path)).ok()
+        let text = fs::read_file(&self.path(path)).ok()?;
+        self.tape.iter().for_each(|tape| tape.found(path.into(), Found::File(text.clone())));
+        Some(text)
+    }
+
+    pub fn folder(&self, path: &str) -> std::io::Result<Folder> {
+        Folder::open(&self.path(path), self.tape.clone().map(|tape| (tape, path.into())))
     }
 
     pub fn exists(&self, path: &str) -> bool {
-        self.path(path).exists()
+        let exists = self.path(path).exists();
+        self.tape.iter().filter(|_| exists).for_each(|tape| tape.found(path.into(), Found::Present));
+        exists
+    }
+
+    /// How a report names a program: by its path if that is fixed, and bare if it came from the search path.
+    fn program_name(&self, program: &Path) -> String {
+        match program.strip_prefix(&self.root) {
+            Ok(path) if path.starts_with("usr/sbin") || path.starts_with("usr/lib/wsl") => {
+                format!("/{}", path.display())
+            }
+            _ => program.file_name().unwrap_or_default().display().to_string(),
+        }
     }
 
     pub fn find_program(&self, name: &str) -> Option<PathBuf> {

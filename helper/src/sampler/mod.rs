@@ -14,6 +14,7 @@ use crate::collect::nvidia::{KnownGpus, Nvidia};
 use crate::collect::system::{self, linux, mac};
 use crate::collect::{Report, amd, apple};
 use crate::host::Host;
+use crate::host::command::Runner;
 use crate::wire::{self, Capabilities, Gpu, MAX_GPUS, Request, SCHEMA, Sample, Source};
 
 /// How long a quick collector gets to run again after the wait for a slow one.
@@ -33,14 +34,18 @@ pub struct Sampler {
 
 impl Sampler {
     pub fn new(host: Host) -> Self {
+        let runner = |deadline| Runner::on(&host, deadline);
         let known_gpus = KnownGpus::default();
         let mut nvidia = Nvidia::new(host.clone(), known_gpus.clone());
         let mut amd = Amd::new(host.clone());
         let apple_host = host.clone();
         let sources = [
-            (Source::NvidiaSmi, Worker::spawn(host.nvidia_deadline, move |runner| nvidia.collect(runner))),
-            (Source::AmdgpuSysfs, Worker::spawn(amd::DEADLINE, move |_| amd.collect())),
-            (Source::AppleIoreg, Worker::spawn(apple::DEADLINE, move |runner| apple::collect(&apple_host, runner))),
+            (Source::NvidiaSmi, Worker::spawn(runner(host.nvidia_deadline), move |runner| nvidia.collect(runner))),
+            (Source::AmdgpuSysfs, Worker::spawn(runner(amd::DEADLINE), move |_| amd.collect())),
+            (
+                Source::AppleIoreg,
+                Worker::spawn(runner(apple::DEADLINE), move |runner| apple::collect(&apple_host, runner)),
+            ),
         ];
         let sources = sources.map(|(source, worker)| Job {
             state: Ledger::new(source, worker.runner.deadline),
@@ -50,14 +55,14 @@ impl Sampler {
 
         let mut log = LogReader::new(host.clone());
         let kernel_log = Job {
-            worker: Worker::spawn(kernel_log::DEADLINE, move |runner| log.read(runner)),
+            worker: Worker::spawn(runner(kernel_log::DEADLINE), move |runner| log.read(runner)),
             state: None,
             record: |state, run| *state = Some(run.value),
         };
         let mac = apple::is_mac(&host).then(|| {
             let mut reader = mac::Reader::new(&host);
             Job {
-                worker: Worker::spawn(apple::DEADLINE, move |runner| reader.read(runner)),
+                worker: Worker::spawn(runner(apple::DEADLINE), move |runner| reader.read(runner)),
                 state: system::Facts::default(),
                 record: |state, run| *state = run.value,
             }

@@ -32,10 +32,9 @@ struct LastRun {
 }
 
 impl<T: Send + 'static> Worker<T> {
-    pub fn spawn(deadline: Duration, mut collect: impl FnMut(&Runner) -> T + Send + 'static) -> Self {
+    pub fn spawn(runner: Runner, mut collect: impl FnMut(&Runner) -> T + Send + 'static) -> Self {
         let (wake, wakes) = sync_channel(1);
         let (finish, results) = sync_channel(1);
-        let runner = Runner::new(deadline);
         let own_runner = runner.clone();
         std::thread::spawn(move || {
             for () in wakes {

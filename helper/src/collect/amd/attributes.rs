@@ -23,9 +23,13 @@ impl Attributes {
 
     pub fn value<T>(&mut self, folder: &Folder, name: &str, parse: impl Fn(&str) -> Option<T>) -> Option<T> {
         let text = self.or_note(name, folder.attribute(name))?;
-        let value = parse(&text);
+        self.parsed(name, &text, parse)
+    }
+
+    pub fn parsed<T>(&mut self, name: &str, text: &str, parse: impl Fn(&str) -> Option<T>) -> Option<T> {
+        let value = parse(text);
         if value.is_none() {
-            self.problems.add(format!("{}: {name} is \"{}\"", self.address, printable(&text, 60)));
+            self.problems.add(format!("{}: {name} is \"{}\"", self.address, printable(text, 60)));
         }
         value
     }

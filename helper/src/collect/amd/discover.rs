@@ -13,13 +13,6 @@ pub const DRM: &str = "/sys/class/drm";
 /// Keeps open folders well under the usual limit on descriptors.
 const MAX_DEVICES: usize = 128;
 
-#[derive(Debug)]
-pub struct Device {
-    /// Such as `card10`.
-    pub card: String,
-    pub folder: Folder,
-}
-
 /// Whether `name` is `prefix` and a number, which leaves out connectors such as `card0-DP-1`.
 pub fn is_numbered(name: &str, prefix: &str) -> bool {
     name.strip_prefix(prefix)
@@ -27,12 +20,12 @@ pub fn is_numbered(name: &str, prefix: &str) -> bool {
 }
 
 /// A card that cannot be looked at is added to `problems`.
-pub fn devices(host: &Host, problems: &mut Problems) -> io::Result<BTreeMap<PciAddress, Device>> {
-    let drm = Folder::open(&host.path(DRM))?;
+pub fn devices(host: &Host, problems: &mut Problems) -> io::Result<BTreeMap<PciAddress, Folder>> {
+    let drm = host.folder(DRM)?;
     let mut devices = BTreeMap::new();
     for card in drm.list(".", |name| is_numbered(name, "card"))? {
         match examine(&drm, &card) {
-            Ok(Some((address, folder))) => drop(devices.entry(address).or_insert(Device { card, folder })),
+            Ok(Some((address, folder))) => drop(devices.entry(address).or_insert(folder)),
             Err(error) if !is_missing(&error) => problems.add(format!("{DRM}/{card}: {}", describe(&error))),
             _ => {}
         }

@@ -3,6 +3,7 @@
 use std::io;
 
 use crate::collect::pci::PciAddress;
+use crate::collect::processes;
 use crate::host::Host;
 use crate::host::fs::{Folder, is_missing};
 use crate::text::value_of;
@@ -24,14 +25,14 @@ pub(super) struct Kfd {
 impl Kfd {
     /// Leaves `processes` unknown on a card that KFD does not list. `cards` are the addresses of `gpus`.
     pub fn assign(&mut self, host: &Host, cards: &[PciAddress], gpus: &mut [Gpu]) {
-        let Ok(kfd) = Folder::open(&host.path(KFD)) else { return };
+        let Ok(kfd) = host.folder(KFD) else { return };
         let cards = &cards[..gpus.len()];
         self.runs = self.runs.wrapping_add(1);
         if self.cards != cards || self.nodes.is_empty() || self.runs.is_multiple_of(RUNS_PER_TOPOLOGY_READ) {
             (self.cards, self.nodes) = (cards.to_vec(), topology(&kfd, cards).unwrap_or_default());
         }
         if self.list_processes(&kfd, gpus).is_err() {
-            gpus.iter_mut().for_each(|gpu| gpu.processes = None);
+            gpus.iter_mut().for_each(|gpu| (gpu.processes, gpu.processes_truncated) = (None, false));
         }
     }
 
@@ -53,7 +54,7 @@ impl Kfd {
                     text => text.ok().and_then(|text| text.parse::<u64>().ok()),
                 };
                 if memory_bytes != Some(0) {
-                    add(gpus[*card].processes.get_or_insert_default(), pid, memory_bytes);
+                    add(&mut gpus[*card], pid, memory_bytes);
                 }
             }
         }
@@ -62,10 +63,10 @@ impl Kfd {
 }
 
 /// A process on several partitions of one card is listed once.
-fn add(processes: &mut Vec<Process>, pid: u32, memory_bytes: Option<u64>) {
-    match processes.last_mut().filter(|last| last.pid == pid) {
-        Some(last) => last.memory_bytes = last.memory_bytes.zip(memory_bytes).and_then(|(a, b)| a.checked_add(b)),
-        None => processes.push(Process { pid, memory_bytes, ..Process::default() }),
+fn add(gpu: &mut Gpu, pid: u32, memory_bytes: Option<u64>) {
+    match gpu.processes.iter_mut().flatten().rfind(|listed| listed.pid == pid) {
+        Some(same) => same.memory_bytes = same.memory_bytes.zip(memory_bytes).and_then(|(a, b)| a.checked_add(b)),
+        None => processes::add(gpu, Process { pid, memory_bytes, ..Process::default() }),
     }
 }
 

@@ -53,8 +53,8 @@ impl Amd {
 
         let mut gpus = Vec::with_capacity(devices.len().min(MAX_GPUS));
         for (index, (&address, device)) in (0..).zip(devices.iter().take(MAX_GPUS)) {
-            let card = self.cards.entry(address).or_insert_with(|| Card::new(&self.host, address, &device.folder));
-            gpus.push(card.read(&self.host, &device.folder, index, &mut problems));
+            let card = self.cards.entry(address).or_insert_with(|| Card::new(&self.host, address, device));
+            gpus.push(card.read(&self.host, device, index, &mut problems));
         }
         let addresses: Vec<PciAddress> = devices.keys().copied().collect();
         self.kfd.assign(&self.host, &addresses, &mut gpus);

@@ -1,11 +1,11 @@
 //! AMD's error counters, summed over the card's RAS blocks, and its list of bad pages.
 
 use super::attributes::Attributes;
-use crate::host::fs::Folder;
+use crate::host::fs::{Folder, is_missing};
 use crate::text::value_of;
 use crate::wire::Ecc;
 
-pub const BAD_PAGES: &str = "gpu_vram_bad_pages";
+const BAD_PAGES: &str = "gpu_vram_bad_pages";
 const MAX_BLOCKS: usize = 64;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -28,26 +28,35 @@ pub fn parse_counts(text: &str) -> Option<Counts> {
     counts.uncorrected.or(counts.corrected).or(counts.deferred).map(|_| counts)
 }
 
-/// Counts one `0x… : 0x… : R` line into `ecc`.
-pub fn add_bad_page(ecc: &mut Ecc, line: &str) {
-    match line.rsplit_once(':').map(|(_, state)| state.trim()) {
-        Some("R") => ecc.retired_pages = add(ecc.retired_pages, Some(1)),
-        Some("P") => ecc.retirement_pending = Some(true),
-        Some("F") => ecc.remap_failed = Some(true),
-        _ => ecc.incomplete |= !line.trim_matches([' ', '\0']).is_empty(),
+/// Reads lines of `0x… : 0x… : R`, where the letter is retired, pending or failed. None if a line is not one.
+pub fn parse_bad_pages(text: &str) -> Option<Ecc> {
+    let (mut retired, mut pending, mut failed) = (0, false, false);
+    for line in text.lines().filter(|line| !line.trim_matches([' ', '\0']).is_empty()) {
+        match line.rsplit_once(':')?.1.trim() {
+            "R" => retired += 1,
+            "P" => pending = true,
+            "F" => failed = true,
+            _ => return None,
+        }
     }
+    Some(Ecc {
+        retired_pages: Some(retired),
+        retirement_pending: Some(pending),
+        remap_failed: Some(failed),
+        ..Ecc::default()
+    })
 }
 
 /// None for a card with no RAS files, which is usual outside data centres.
 pub(super) fn read(device: &Folder, attributes: &mut Attributes) -> Option<Ecc> {
-    let folder = attributes.or_note("ras", device.folder("ras"))?;
+    let folder = match device.folder("ras") {
+        Err(error) if is_missing(&error) => return None,
+        folder => attributes.or_note("ras", folder),
+    };
+    let Some(folder) = folder else { return Some(Ecc { incomplete: true, ..Ecc::default() }) };
     let files = attributes.or_note("ras", folder.list(".", |file| block_of(file).is_some()))?;
-    let mut ecc = Ecc::default();
-    let mut pages =
-        Ecc { retired_pages: Some(0), retirement_pending: Some(false), remap_failed: Some(false), ..Ecc::default() };
-    if attributes.or_note(BAD_PAGES, folder.scan_lines(BAD_PAGES, |line| add_bad_page(&mut pages, line))).is_some() {
-        ecc = pages;
-    }
+    let pages = attributes.or_note(BAD_PAGES, folder.long_attribute(BAD_PAGES));
+    let mut ecc = pages.and_then(|pages| attributes.parsed(BAD_PAGES, &pages, parse_bad_pages)).unwrap_or_default();
 
     let mut counted = Vec::new();
     let mut unreadable = Vec::new();

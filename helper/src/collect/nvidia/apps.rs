@@ -2,10 +2,10 @@
 
 use super::inventory::{is_warning, parse_lost};
 use super::row::{is_not_available, is_placeholder, mebibytes};
-use crate::collect::Problems;
+use crate::collect::{Problems, processes};
 use crate::host::command::Output;
 use crate::text::printable;
-use crate::wire::{Gpu, MAX_PROCESSES_PER_GPU, Process};
+use crate::wire::{Gpu, Process};
 
 /// The name is the job's to choose, commas and all, so it goes last.
 pub const QUERY: &str = "--query-compute-apps=gpu_uuid,pid,used_gpu_memory,process_name";
@@ -14,14 +14,13 @@ const MAX_TITLE_BYTES: usize = 512;
 /// Sets each GPU's processes. `lost_cards` is how many the GPU query got past: if this one meets the same number,
 /// it got past them too, whatever its exit status.
 pub fn assign(output: &Output, lost_cards: usize, gpus: &mut [Gpu], problems: &mut Problems) {
-    let mut lists: Vec<Vec<Process>> = vec![Vec::new(); gpus.len()];
     let mut hidden = vec![false; gpus.len()];
     let (mut lost, mut warned, mut puzzling, mut unavailable) = (0, false, None, false);
     for line in output.lines() {
         let cells: Vec<&str> = line.splitn(4, ',').map(str::trim).collect();
         match (gpus.iter().position(|gpu| gpu.uuid == cells[0]), &cells[..]) {
             (Some(at), &[_, pid, memory, title]) => match pid.parse() {
-                Ok(pid) => add(&mut lists[at], &mut gpus[at], process(pid, memory, title)),
+                Ok(pid) => processes::add(&mut gpus[at], process(pid, memory, title)),
                 Err(_) => hidden[at] = true,
             },
             _ if parse_lost(line).is_some() => lost += 1,
@@ -30,7 +29,8 @@ pub fn assign(output: &Output, lost_cards: usize, gpus: &mut [Gpu], problems: &m
             _ if is_not_available(cells[0]) => unavailable = true,
             // A card that was not listed, or is beyond the limit.
             (None, &[uuid, _, _, _]) if super::is_gpu_uuid(uuid) => {}
-            _ if output.code == Some(0) && !output.stdout.contains(line) => {}
+            // A remark on stderr.
+            _ if output.code == Some(0) && output.stderr.contains(line) => {}
             _ => puzzling = puzzling.or(Some(line)),
         }
     }
@@ -48,24 +48,16 @@ pub fn assign(output: &Output, lost_cards: usize, gpus: &mut [Gpu], problems: &m
         problems.add("some processes are hidden from this account");
     }
     let complete = finished && puzzling.is_none() && !unavailable;
-    for ((gpu, list), hidden) in gpus.iter_mut().zip(lists).zip(hidden) {
-        let whole = complete && !hidden && gpu.fault.is_none();
-        gpu.processes_truncated |= !whole && !list.is_empty();
-        gpu.processes = (whole || !list.is_empty()).then_some(list);
+    for (gpu, hidden) in gpus.iter_mut().zip(hidden) {
+        if complete && !hidden && gpu.fault.is_none() {
+            gpu.processes.get_or_insert_default();
+        } else {
+            gpu.processes_truncated = gpu.processes.is_some();
+        }
     }
 }
 
 fn process(pid: u32, memory: &str, title: &str) -> Process {
     let name = (!is_placeholder(title)).then(|| printable(title, MAX_TITLE_BYTES));
     Process { pid, name, memory_bytes: mebibytes(memory), ..Process::default() }
-}
-
-/// A full list keeps the processes that use the most memory.
-fn add(list: &mut Vec<Process>, gpu: &mut Gpu, process: Process) {
-    list.push(process);
-    if list.len() > MAX_PROCESSES_PER_GPU {
-        gpu.processes_truncated = true;
-        let smallest = (0..list.len()).rev().min_by_key(|&at| list[at].memory_bytes).unwrap_or_default();
-        list.remove(smallest);
-    }
 }

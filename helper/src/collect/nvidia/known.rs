@@ -6,11 +6,10 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use super::is_gpu_uuid;
 use crate::collect::pci::PciAddress;
 use crate::host::Host;
-use crate::host::fs::Folder;
 use crate::text::value_of;
 use crate::wire::Gpu;
 
-pub const DRIVER_LIST: &str = "/proc/driver/nvidia/gpus";
+const DRIVER_LIST: &str = "/proc/driver/nvidia/gpus";
 const MAX_KNOWN: usize = 256;
 
 /// Shared with the sampler, which ties kernel events to GPUs.
@@ -40,7 +39,7 @@ impl KnownGpus {
 
     /// The kernel module's own list, which also has cards that were lost before the helper started.
     pub(super) fn read_driver_list(&self, host: &Host) {
-        let Ok(list) = Folder::open(&host.path(DRIVER_LIST)) else { return };
+        let Ok(list) = host.folder(DRIVER_LIST) else { return };
         for name in list.list(".", |_| true).unwrap_or_default() {
             if let Some(address) = PciAddress::parse(&name).filter(|address| !self.all().contains_key(address)) {
                 let information = list.attribute(&format!("{name}/information")).unwrap_or_default();

@@ -3,7 +3,8 @@
 pub mod apps;
 pub mod fields;
 pub mod inventory;
-pub mod known;
+mod known;
+mod leftover;
 pub mod row;
 pub mod slow;
 
@@ -84,15 +85,32 @@ pub struct Nvidia {
     driver: Driver,
     known: KnownGpus,
     owners: Owners,
+    has_run: bool,
+    /// Counted once, since most machines without the tool stay that way.
+    cards_without_tool: Option<u32>,
 }
 
 impl Nvidia {
     pub fn new(host: Host, known: KnownGpus) -> Self {
-        Self { owners: Owners::new(host.clone()), host, driver: Driver::default(), known }
+        Self {
+            owners: Owners::new(host.clone()),
+            host,
+            driver: Driver::default(),
+            known,
+            has_run: false,
+            cards_without_tool: None,
+        }
     }
 
     pub fn collect(&mut self, runner: &Runner) -> Report {
-        let Some(program) = find_tool(&self.host) else { return Report::no_gpus(CollectorStatus::Absent, None) };
+        let Some(program) = find_tool(&self.host) else {
+            let cards = *self.cards_without_tool.get_or_insert_with(|| pci::count_nvidia_gpus(&self.host).unwrap_or(0));
+            let hint = "an NVIDIA GPU is on the PCI bus, but nvidia-smi is not on the PATH";
+            return Report::no_gpus(CollectorStatus::Absent, (cards > 0).then_some(hint));
+        };
+        if !std::mem::replace(&mut self.has_run, true) {
+            leftover::wait_out(&self.host);
+        }
         let mut tool = Tool { program, runner, only: None };
         self.read(&mut tool).unwrap_or_else(|failure| Report::failed(&format!("nvidia-smi {failure}")))
     }

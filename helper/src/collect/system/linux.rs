@@ -5,7 +5,6 @@ use std::time::{Duration, Instant};
 
 use super::{CpuMeter, CpuTicks, Facts, non_negative, parse_load_average};
 use crate::host::Host;
-use crate::host::fs::{Folder, read_file};
 use crate::text::value_of;
 use crate::wire;
 
@@ -30,7 +29,7 @@ impl Reader {
             (self.cpu_count, self.counted_at) = (cpu_count(&self.host), Instant::now());
         }
         // Each of these has what is wanted in its first page.
-        let proc = Folder::open(&self.host.path("/proc")).ok();
+        let proc = self.host.folder("/proc").ok();
         let read = |name| proc.as_ref().and_then(|proc| proc.attribute(name).ok()).unwrap_or_default();
         let meminfo = read("meminfo");
         let readings = wire::Host {
@@ -98,7 +97,7 @@ fn cgroup_quota(host: &Host) -> Option<u32> {
             continue;
         }
         for level in Path::new(group.trim_start_matches('/')).ancestors() {
-            let read = |name| read_file(&host.path("/sys/fs/cgroup").join(controllers).join(level).join(name)).ok();
+            let read = |name| host.read(Path::new("/sys/fs/cgroup").join(controllers).join(level).join(name).to_str()?);
             let version_1 = || Some(format!("{} {}", read("cpu.cfs_quota_us")?, read("cpu.cfs_period_us")?));
             quotas.extend(read("cpu.max").or_else(version_1).as_deref().and_then(parse_cpu_quota));
         }

@@ -1,0 +1,90 @@
+//! AMD over time: cards that come, go, sleep and count errors.
+
+use std::fs;
+
+use gpuyard_helper::wire::{CollectorStatus, DeviceNodes};
+use gpuyard_testkit::{AmdCard, Machine};
+use rustix::fs::{CWD, FileType, Mode, mknodat};
+
+use crate::support::*;
+
+fn one_card() -> (Machine, AmdCard) {
+    let machine = Machine::new("lab");
+    let card = machine.add_amd("AMD Radeon RX 7900 XTX", 24576);
+    (machine, card)
+}
+
+#[test]
+fn cards_are_found_anew_for_each_sample() {
+    let (machine, first) = one_card();
+    let mut session = Session::on(&machine);
+    let mut uuids = || session.sample().gpus.into_iter().map(|gpu| gpu.uuid).collect::<Vec<_>>();
+    assert_eq!(uuids(), [first.uuid()]);
+    let second = machine.add_amd("AMD Radeon RX 7900 XTX", 24576);
+    assert_eq!(uuids(), [first.uuid(), second.uuid()]);
+    first.remove();
+    assert_eq!(uuids(), [second.uuid()]);
+    second.remove();
+    let none = session.sample();
+    assert_eq!(
+        (amd(&none).status, amd(&none).inventory_incomplete, none.gpus.len()),
+        (CollectorStatus::Absent, false, 0)
+    );
+}
+
+#[test]
+fn counters_are_seen_within_three_samples_and_limits_within_six() {
+    let (machine, card) = one_card();
+    let mut session = Session::on(&machine);
+    let before = session.sample().gpus.remove(0);
+    assert_eq!(before.device_nodes, Some(DeviceNodes { kfd: true, render_node: Some(card.render_node()) }));
+    card.set_ras("umc", 1, 2, 3).set("ras/aca_umc", "ue: 1\nce: 2\nde: 3").set_sensor("temp2_crit", 95_000);
+    machine.remove("/dev");
+    let ecc = session.after(3).gpus.remove(0).ecc.unwrap();
+    assert_eq!((ecc.uncorrected, ecc.corrected, ecc.deferred, ecc.incomplete), (Some(1), Some(2), Some(3), false));
+    let after = session.after(3).gpus.remove(0);
+    assert_eq!((after.temperatures[1].critical_c, after.device_nodes), (Some(95.0), Some(DeviceNodes::default())));
+}
+
+#[test]
+fn a_renumbered_hwmon_folder_costs_no_sample() {
+    let (machine, card) = one_card();
+    let mut session = Session::on(&machine);
+    session.sample();
+    fs::rename(card.path("hwmon/hwmon2"), card.path("hwmon/hwmon11")).unwrap();
+    assert_eq!(session.sample().gpus[0].temperature_c, Some(41.0));
+}
+
+#[test]
+fn a_sleeping_card_has_no_sensor_opened_and_keeps_its_counters() {
+    let (machine, card) = one_card();
+    card.set_ras("umc", 1, 0, 0);
+    let mut session = Session::on(&machine);
+    session.sample();
+    card.set("power/runtime_status", "suspended").set("mem_info_vram_used", MIB);
+    // Opening any of these would never return.
+    for file in ["gpu_busy_percent", "hwmon/hwmon2/temp1_input", "hwmon/hwmon2/power1_cap", "ras/umc_err_count"] {
+        mknodat(CWD, card.unset(file).path(file), FileType::Fifo, Mode::RWXU, 0).unwrap();
+    }
+    let sample = session.after(7);
+    let gpu = &sample.gpus[0];
+    assert_eq!((amd(&sample).status, gpu.asleep, gpu.memory_used_bytes), (CollectorStatus::Ok, true, Some(MIB)));
+    assert_eq!(
+        (gpu.utilization_percent, gpu.temperature_c, gpu.ecc.as_ref().unwrap().uncorrected),
+        (None, None, Some(1))
+    );
+}
+
+#[test]
+fn processes_come_and_go() {
+    let (machine, card) = one_card();
+    let mut session = Session::on(&machine);
+    let mut processes = || session.sample().gpus.remove(0).processes;
+    card.start_process(5100, "ml", 2048);
+    let process = processes().unwrap().remove(0);
+    assert_eq!((process.pid, process.user.as_deref(), process.memory_bytes), (5100, Some("ml"), Some(2048 * MIB)));
+    card.end_process(5100);
+    assert_eq!(processes(), Some(Vec::new()));
+    machine.remove("/sys/class/kfd/kfd/proc");
+    assert_eq!(processes(), None);
+}

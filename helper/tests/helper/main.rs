@@ -1,0 +1,14 @@
+//! Tests of the built helper, in one program so that it is linked once.
+
+mod amd;
+mod captures;
+mod fixtures;
+mod kernel_log;
+mod limits;
+mod nvidia;
+mod properties;
+mod reports;
+mod serve;
+mod stuck;
+mod support;
+mod system;
