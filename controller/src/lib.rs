@@ -1,5 +1,6 @@
 //! The gpuyard controller: server and command line. docs/architecture.md has the map.
 
+pub mod cli;
 pub mod clock;
 pub mod data_dir;
 pub mod history;

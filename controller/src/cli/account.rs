@@ -1,0 +1,105 @@
+//! `gpuyard status`, `token` and `login`: who may ask the controller.
+
+use std::io::IsTerminal;
+
+use anyhow::{Result, ensure};
+use clap::Subcommand;
+use serde::de::IgnoredAny;
+
+use super::args::word;
+use super::client::{Answer, Client};
+use super::exit::Exit;
+use super::output::{self, Page, Text};
+use super::table::Table;
+use super::{health, wording};
+use crate::model::{Role, Token};
+use crate::view::{CreatedToken, List, NewToken, SignInLink, Status};
+
+#[derive(Debug, Subcommand)]
+pub enum TokenCommand {
+    /// Make a token and print it, once
+    #[command(after_help = "Examples:
+  gpuyard token create vision --unix-user vis
+  gpuyard token create prometheus --role viewer > prometheus.token")]
+    Create {
+        /// Whose it is; holds and usage go under this name
+        user: String,
+        /// A viewer looks, a user also reserves, an admin also manages nodes and tokens
+        #[arg(long, default_value = "user", ignore_case = true, value_parser = word::<Role>())]
+        role: Role,
+        /// The account that their jobs run as on the nodes [default: USER]
+        #[arg(long, value_name = "ACCOUNT")]
+        unix_user: Option<String>,
+    },
+    /// List the tokens, without their secrets
+    #[command(alias = "ls")]
+    List,
+    /// End a token, and the browser sessions that came from it
+    Revoke {
+        /// As `gpuyard token list` shows it
+        id: String,
+    },
+}
+
+impl TokenCommand {
+    pub async fn run(self, client: &Client) -> Result<Exit> {
+        match self {
+            Self::Create { user, role, unix_user } => {
+                let request = NewToken { user, unix_user, role: Some(role) };
+                client.show(&client.post(&["tokens"]).body(&request).send().await?, |created: &CreatedToken| {
+                    let Token { id, user, role, .. } = &created.record;
+                    output::note(format!(
+                        "Token {id} for {user}, role {role}. Set it as GPUYARD_TOKEN; it is not shown again."
+                    ));
+                    Page::of(&created.token)
+                })?
+            }
+            Self::List => client.show(&client.get(&["tokens"]).send().await?, |tokens: &List<Token>| {
+                let row = |token: &Token| {
+                    [&token.id, &token.user, &token.unix_user, &token.role.to_string(), &wording::utc(token.created_at)]
+                        .map(Text::from)
+                };
+                Table::new(["ID", "USER", "UNIX USER", "ROLE", "CREATED (UTC)"], tokens.items.iter().map(row))
+                    .or_say("No tokens.")
+            })?,
+            Self::Revoke { id } => {
+                let answer = client.delete(&["tokens", &id]).send::<IgnoredAny>().await?;
+                client.show(&answer, |_| Page::of(format!("Revoked {id}.")))?
+            }
+        };
+        Ok(Exit::Done)
+    }
+}
+
+pub async fn login(client: &Client) -> Result<Exit> {
+    ensure!(
+        std::io::stdout().is_terminal(),
+        "a sign-in link is a secret, so it is printed only to a terminal. Over ssh, use ssh -t"
+    );
+    client.show(&client.post(&["sign-in-links"]).send().await?, |link: &SignInLink| {
+        let url = client
+            .url()
+            .map_or_else(|| link.url.clone(), |url| format!("{}{}", url.as_str().trim_end_matches('/'), link.path));
+        [format!("Open this within {}. It works once.", wording::until(link.expires_at)), url].into_iter().collect()
+    })?;
+    Ok(Exit::Done)
+}
+
+pub async fn status(client: &Client) -> Result<Exit> {
+    let answer: Answer<Status> = client.get(&["status"]).send().await?;
+    client.show(&answer, |status| {
+        let place = client.url().map_or_else(|| "on this machine".into(), |url| format!("at {url}"));
+        let mut page =
+            Page::of(format!("gpuyard {} {place}, sampling every {}s.", status.version, status.interval_seconds));
+        if status.demo {
+            page.line(Text::warning("This is a demo: the fleet is made up."));
+        }
+        page.line(match &status.caller {
+            caller if caller.is_visitor() => "You have no token, and may only look.".into(),
+            caller => format!("You are {}, role {}, and {} on the nodes.", caller.user, caller.role, caller.unix_user),
+        });
+        page.append(health::controller_faults(status));
+        page
+    })?;
+    Ok(Exit::refused_if(answer.value.storage_fault.is_some()))
+}

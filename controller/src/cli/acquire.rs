@@ -1,0 +1,140 @@
+//! Getting a hold and giving it back, so that neither a lost answer nor Ctrl-C leaks one.
+
+use std::pin::pin;
+use std::time::Duration;
+
+use anyhow::Result;
+use tokio::time::{Instant, sleep};
+
+use super::client::{Answer, ApiError, Client};
+use super::exit::Exit;
+use super::output::{self, Text};
+use super::signals::Signals;
+use super::wording;
+use crate::model::{ReservationRequest, ReservationState};
+use crate::view::ReservationView;
+
+const RETRY_PAUSE: Duration = Duration::from_secs(1);
+const RETRIES: u32 = 5;
+/// Well within a lease, so that a request that hangs leaves time for another.
+const RENEWAL_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub type Held = Answer<ReservationView>;
+
+pub fn new_key() -> String {
+    format!("{:032x}", fastrand::u128(..))
+}
+
+/// Gives a granted hold, or how to exit without one.
+pub async fn acquire(
+    client: &Client,
+    request: &ReservationRequest,
+    signals: &mut Signals,
+) -> Result<Result<Held, Exit>> {
+    let mut asking = pin!(ask(client, request));
+    let (signal, id) = tokio::select! {
+        first = &mut asking => {
+            let first = first?;
+            let id = first.value.id.clone();
+            tokio::select! {
+                last = wait(client, first) => return conclude(client, last?),
+                signal = signals.next() => (signal, Some(id)),
+            }
+        }
+        // The request may already have been granted, and only its answer says what to give back.
+        signal = signals.next() => tokio::select! {
+            first = asking => (signal, first.ok().map(|first| first.value.id)),
+            _ = signals.next() => (signal, None),
+        },
+    };
+    if let Some(id) = id {
+        give_back(client, &id, signals).await;
+    }
+    Ok(Err(Exit::Signal(signal)))
+}
+
+async fn ask(client: &Client, request: &ReservationRequest) -> Result<Held, ApiError> {
+    let key = new_key();
+    let send = || client.post(&["reservations"]).idempotency_key(&key).body(request).send();
+    let mut answer = send().await;
+    // The key makes it safe to ask again about a request that may have been granted.
+    if matches!(answer, Err(ApiError::NoAnswer(_))) {
+        for _ in 0..RETRIES {
+            sleep(RETRY_PAUSE).await;
+            answer = send().await;
+            if !answer.as_ref().is_err_and(ApiError::is_outage) {
+                break;
+            }
+        }
+    }
+    answer
+}
+
+pub async fn renew(client: &Client, id: &str) -> Result<Held, ApiError> {
+    client.post(&["reservations", id, "renew"]).timeout(RENEWAL_TIMEOUT).send().await
+}
+
+/// The queue outlasts a restart of the controller, so an outage ends the wait only when its time is up.
+async fn wait(client: &Client, mut latest: Held) -> Result<Held, ApiError> {
+    let patience = Duration::from_secs(latest.value.request.wait_seconds.unwrap_or(0));
+    let started = Instant::now();
+    let mut last_said = String::new();
+    while latest.value.state == ReservationState::Waiting {
+        let news = match renew(client, &latest.value.id).await {
+            Ok(answer) => {
+                latest = answer;
+                let Some(position) = latest.value.queue_position else { continue };
+                format!("Waiting as {}, number {position} in the queue. Ctrl-C gives up.", latest.value.id)
+            }
+            Err(error) if error.is_outage() && started.elapsed() < patience => {
+                "The controller does not answer. Still waiting.".into()
+            }
+            Err(error) => return Err(error),
+        };
+        if news != last_said {
+            output::note(&news);
+            last_said = news;
+        }
+        sleep(RETRY_PAUSE).await;
+    }
+    Ok(latest)
+}
+
+fn conclude(client: &Client, last: Held) -> Result<Result<Held, Exit>> {
+    if last.value.state == ReservationState::Active {
+        return Ok(Ok(last));
+    }
+    output::note(Text::bad("refused: ") + ending(&last.value));
+    if client.json {
+        output::print_json(&last.body)?;
+    }
+    Ok(Err(Exit::Refused))
+}
+
+pub fn ending(reservation: &ReservationView) -> Text {
+    let why = reservation.end_message.as_ref().map(|message| format!(": {message}"));
+    let state = if reservation.state == ReservationState::Expired {
+        "has expired".into()
+    } else {
+        format!("was {}", reservation.state)
+    };
+    Text::from(format!("{} {state}", reservation.id)) + wording::optional(why)
+}
+
+/// Tries for a few seconds, or until another signal. What is not released then expires for want of renewals.
+pub async fn give_back(client: &Client, id: &str, signals: &mut Signals) {
+    let release = async {
+        let mut tries = 0;
+        loop {
+            tries += 1;
+            match client.delete(&["reservations", id]).timeout(RENEWAL_TIMEOUT).open().await {
+                Err(error) if error.is_outage() && tries < 3 => sleep(RETRY_PAUSE).await,
+                result => return result.map(drop).map_err(|error| error.to_string()),
+            }
+        }
+    };
+    let result = tokio::select! { result = release => result, _ = signals.next() => Err("interrupted".into()) };
+    if let Err(error) = result {
+        output::note(Text::warning("gpuyard: ") + format!("{id} was not released, and is left to expire: {error}"));
+    }
+}

@@ -1,0 +1,65 @@
+//! `gpuyard backup`: the database, saved whole or not at all.
+
+use std::fs::File;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use clap::Args;
+use serde_json::json;
+
+use super::client::Client;
+use super::exit::Exit;
+use super::output::{self, Page};
+use super::signals::Signals;
+use crate::model::units::format_size;
+
+/// A year of a large fleet's history, over a slow link.
+const DOWNLOAD_TIMEOUT: Duration = Duration::from_hours(24);
+
+/// Save a consistent copy of the database while the controller runs
+#[derive(Debug, Args)]
+pub struct Backup {
+    /// Where to save it; only you can read it
+    file: PathBuf,
+    /// Replace the file if it is there
+    #[arg(long)]
+    force: bool,
+}
+
+impl Backup {
+    pub async fn run(self, client: &Client) -> Result<Exit> {
+        let name = self.file.display().to_string();
+        ensure!(!self.file.is_dir(), "{name} is a folder; name a file in it");
+        ensure!(self.force || !self.file.exists(), "{name} is there already; choose another name, or add --force");
+        let mut signals = Signals::that_end_a_program()?;
+        let bytes = tokio::select! {
+            bytes = self.save(client) => bytes?,
+            // Dropping the download deletes its unfinished file.
+            signal = signals.next() => return Ok(Exit::Signal(signal)),
+        };
+        if client.json {
+            output::print_json(&json!({ "file": name, "bytes": bytes }).to_string())?;
+        } else {
+            Page::of(format!("Saved {} to {name}.", format_size(bytes))).print()?;
+        }
+        Ok(Exit::Done)
+    }
+
+    async fn save(&self, client: &Client) -> Result<u64> {
+        let cannot_write = || format!("cannot write {}", self.file.display());
+        let folder = self.file.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+        let mut copy =
+            tempfile::Builder::new().prefix(".gpuyard-backup").tempfile_in(folder).with_context(cannot_write)?;
+        let mut response = client.get(&["backup"]).timeout(DOWNLOAD_TIMEOUT).open().await?;
+        while let Some(chunk) = response.chunk().await.map_err(|error| client.failure(&error))? {
+            copy.write_all(&chunk).with_context(cannot_write)?;
+        }
+        copy.as_file().sync_all().with_context(cannot_write)?;
+        let saved = if self.force { copy.persist(&self.file) } else { copy.persist_noclobber(&self.file) };
+        let saved = saved.map_err(|failure| failure.error).with_context(cannot_write)?;
+        File::open(folder).and_then(|folder| folder.sync_all()).with_context(cannot_write)?;
+        Ok(saved.metadata()?.len())
+    }
+}

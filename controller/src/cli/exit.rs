@@ -1,0 +1,64 @@
+//! How a command ends, and what is said when it fails.
+
+use std::process::ExitCode;
+
+use rustix::process::Signal;
+
+use super::client::ApiError;
+use super::output::{self, Text};
+use super::{signals, wording};
+use crate::view::ProblemCode;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Exit {
+    Done,
+    /// Refused, or unhealthy.
+    Refused,
+    Error,
+    /// Die of this signal, so that a calling shell stops its script or loop as it would for any other program.
+    Signal(Signal),
+}
+
+impl Exit {
+    pub fn refused_if(refused: bool) -> Self {
+        if refused { Self::Refused } else { Self::Done }
+    }
+
+    /// The controller understood and said no, or else something is wrong with the request or the controller.
+    pub fn of_problem(code: ProblemCode) -> Self {
+        use ProblemCode::*;
+        match code {
+            NameTaken | DuplicateMachine | HostKeyUnknown | HostKeyChanged | HostKeyRevoked | Unreachable
+            | AuthFailed | HelperFailed | UpgradeFailed | NodeHasReservations | GpuPresent | Refused | QueueFull
+            | ReservationNotActive | LimitReached => Self::Refused,
+            _ => Self::Error,
+        }
+    }
+
+    pub fn into_code(self) -> ExitCode {
+        ExitCode::from(match self {
+            Self::Done => 0,
+            Self::Refused => 1,
+            Self::Error => 2,
+            Self::Signal(signal) => signals::die_of(signal),
+        })
+    }
+}
+
+pub fn report(error: &anyhow::Error, json: bool) -> Exit {
+    let Some(ApiError::Problem { problem, body }) = error.downcast_ref() else {
+        output::note(Text::bad("error: ") + format!("{error:#}"));
+        return Exit::Error;
+    };
+    let exit = Exit::of_problem(problem.code);
+    output::note(Text::bad(if exit == Exit::Refused { "refused: " } else { "error: " }) + &problem.detail);
+    if json {
+        // The failure is already on stderr and in the exit status.
+        output::print_json(body).ok();
+    } else if let Some(refusals) = &problem.refusals {
+        wording::refusals(refusals).note();
+    } else if problem.code == ProblemCode::Unauthenticated {
+        output::note("Set GPUYARD_TOKEN to a token from `gpuyard token create`, which an admin can run.");
+    }
+    exit
+}

@@ -1,0 +1,202 @@
+//! `gpuyard health` and `gpuyard ack`: what is broken, why, who is affected and what to do.
+
+use anyhow::Result;
+use clap::Args;
+
+use super::args::word;
+use super::client::{Answer, Client};
+use super::exit::Exit;
+use super::gpu_names::{self, label, short_name};
+use super::output::{self, Page, Text};
+use super::table::Table;
+use super::wording;
+use crate::model::units::counted;
+use crate::model::{CheckStatus, Condition, ConditionType, LinkState, Severity, Subject};
+use crate::view::{AckOutcome, AckRequest, ConditionView, Deduction, GpuView, List, NodeView, Status};
+
+/// Show what is broken and what to do about it; exits 1 while anything is critical
+#[derive(Debug, Args)]
+#[command(after_help = "Examples:
+  gpuyard health        the whole fleet
+  gpuyard health lab03  each GPU's checks, and every point that the node's score has lost")]
+pub struct Health {
+    node: Option<String>,
+}
+
+impl Health {
+    pub async fn run(self, client: &Client) -> Result<Exit> {
+        let conditions: Vec<ConditionView> = match self.node {
+            Some(name) => {
+                let answer: Answer<NodeView> = client.get(&["nodes", &name]).send().await?;
+                client.show(&answer, node_page)?;
+                answer.value.conditions
+            }
+            None if client.json => {
+                let answer: Answer<List<ConditionView>> = client.get(&["conditions"]).send().await?;
+                output::print_json(&answer.body)?;
+                answer.value.items
+            }
+            None => {
+                let nodes = client.get(&["nodes"]).send::<List<NodeView>>().await?.value.items;
+                let mut page = controller_faults(&client.get(&["status"]).send().await?.value);
+                page.paragraph(fleet_page(&nodes));
+                page.print()?;
+                nodes.into_iter().flat_map(|node| node.conditions).collect()
+            }
+        };
+        Ok(Exit::refused_if(conditions.iter().any(|view| view.condition.severity == Severity::Critical)))
+    }
+}
+
+pub fn controller_faults(status: &Status) -> Page {
+    let faults = [
+        ("The database takes no writes: ", &status.storage_fault),
+        ("Automatic cordons have stopped: ", &status.automation_stopped),
+    ];
+    faults.into_iter().filter_map(|(title, fault)| Some(Text::bad(title) + fault.as_ref()?)).collect()
+}
+
+fn fleet_page(nodes: &[NodeView]) -> Page {
+    if nodes.is_empty() {
+        return Page::of(wording::NO_NODES);
+    }
+    let mut page = Page::default();
+    let mut all: Vec<_> = nodes.iter().flat_map(|node| node.conditions.iter().map(move |view| (node, view))).collect();
+    all.sort_by_key(|(_, view)| std::cmp::Reverse(view.condition.severity));
+    for (node, view) in &all {
+        page.paragraph(condition(node, view));
+    }
+    let silent = nodes.iter().filter(|node| node.stale || node.state != LinkState::Ready).map(|node| {
+        let age = wording::age(node.age_seconds, node.stale);
+        [Text::from(&node.name), wording::link(node.state), age, wording::optional(node.message.as_ref())]
+    });
+    page.section("Health unknown, for lack of fresh readings", Table::bare(silent));
+    let lowered =
+        nodes.iter().filter(|node| node.reliability_score < 100 || !node.unavailable_checks.is_empty()).map(|node| {
+            let mut unseen: Vec<_> = node.unavailable_checks.iter().map(|check| check.check.as_str()).collect();
+            unseen.dedup();
+            [Text::from(&node.name), node.reliability_score.to_string().into(), unseen.join(", ").into()]
+        });
+    page.paragraph(Table::new(["NODE", ">SCORE", "UNAVAILABLE CHECKS"], lowered));
+    let critical = all.iter().filter(|(_, view)| view.condition.severity == Severity::Critical).count();
+    let found = match all.len() {
+        0 => "no faults found".into(),
+        total => format!("{critical} critical, {}", counted(total - critical, "warning")),
+    };
+    page.paragraph(Page::of(format!(
+        "{}: {found}. For one node's checks and score: gpuyard health NODE",
+        counted(nodes.len(), "node")
+    )));
+    page
+}
+
+fn node_page(node: &NodeView) -> Page {
+    let mut page = Page::of(
+        Text::bold(&node.name)
+            + format!(" scores {} of 100. Age of its readings: ", node.reliability_score)
+            + wording::age(node.age_seconds, node.stale),
+    );
+    if node.state != LinkState::Ready {
+        page.line(
+            wording::link(node.state) + wording::optional(node.message.as_ref().map(|message| format!(": {message}"))),
+        );
+    }
+    page.append(wording::cordons(node).map(wording::cordon).collect::<Page>());
+    page.section("Conditions", if node.conditions.is_empty() { Page::of("None.") } else { conditions(node) });
+    page.section(
+        "Checks",
+        Table::new(["GPU", "MODEL", "ECC", "XID", "THERMAL", "POWER", ">AGE"], node.gpus.iter().map(checks)),
+    );
+    page.section("Points lost", Table::bare(node.deductions.iter().map(|lost| deduction(node, lost))));
+    let unseen = node.unavailable_checks.iter().map(|check| {
+        let gpus: Vec<_> = check.gpus.iter().map(|uuid| label(node, uuid)).collect();
+        let gpus = if gpus.len() > 1 && gpus.len() == node.gpus.len() { "all GPUs".into() } else { gpus.join(", ") };
+        [Text::from(&check.check), gpus.into(), Text::from(&check.remedy)]
+    });
+    page.section("Checks that the score could not include", Table::bare(unseen));
+    page
+}
+
+pub fn conditions(node: &NodeView) -> Page {
+    let mut page = Page::default();
+    for view in &node.conditions {
+        page.paragraph(condition(node, view));
+    }
+    page
+}
+
+fn condition(node: &NodeView, view: &ConditionView) -> Page {
+    let Condition { subject, severity, evidence, next_step, first_seen, .. } = &view.condition;
+    let card = subject.uuid.as_ref().map(|uuid| label(node, uuid)).or_else(|| subject.pci_address.clone());
+    let place = card.map_or_else(|| node.name.clone(), |card| format!("{} {card}", node.name));
+    let mut details = Page::of(evidence);
+    if !view.affected_users.is_empty() {
+        details.line(format!("Affects: {}", view.affected_users.join(", ")));
+    }
+    details.line(format!("Next: {next_step}"));
+    if let Some(user) = &view.condition.acknowledged_by {
+        details.line(Text::dim(format!("Acknowledged by {user}")));
+    }
+    let since = Text::dim(format!("  first seen {} ago", wording::since(*first_seen)));
+    let mut page =
+        Page::of(wording::severity(*severity) + "  " + Text::bold(place) + format!("  {}", subject.kind) + since);
+    page.append(details.indented());
+    page
+}
+
+fn checks(gpu: &GpuView) -> [Text; 7] {
+    let [ecc, xid, thermal, power] = gpu.health.checks.named().map(|(_, status)| match status {
+        CheckStatus::Healthy => "healthy".into(),
+        CheckStatus::Warning => wording::severity(Severity::Warning),
+        CheckStatus::Critical => wording::severity(Severity::Critical),
+        CheckStatus::Unavailable | CheckStatus::NotApplicable => Text::dim(wording::spaced(status)),
+    });
+    let age = wording::age(Some(gpu.age_seconds), gpu.stale);
+    [short_name(&gpu.readings).into(), Text::from(&gpu.readings.name), ecc, xid, thermal, power, age]
+}
+
+fn deduction(node: &NodeView, lost: &Deduction) -> [Text; 4] {
+    let when = match (lost.ended_at, lost.recovered_at) {
+        (None, _) => format!("for {}, and still", wording::since(lost.began_at)),
+        (Some(ended), Some(back)) => {
+            format!("ended {} ago, all back in {}", wording::since(ended), wording::until(back))
+        }
+        (Some(ended), None) => format!("ended {} ago", wording::since(ended)),
+    };
+    let card = wording::optional(lost.uuid.as_ref().map(|uuid| label(node, uuid)));
+    [format!("{:>3}", format!("-{}", lost.points)).into(), card, Text::from(&lost.cause), Text::dim(when)]
+}
+
+/// Acknowledge a node's conditions, which clears those that a past event raised
+#[derive(Debug, Args)]
+#[command(after_help = "Example:\n  gpuyard ack lab03 --gpu 2 --type GPU_XID_FAULT")]
+pub struct Ack {
+    node: String,
+    /// Only this GPU's, by number or uuid
+    #[arg(long)]
+    gpu: Option<String>,
+    /// Only conditions of this type
+    #[arg(long = "type", value_name = "TYPE", ignore_case = true, value_parser = word::<ConditionType>())]
+    kind: Option<ConditionType>,
+}
+
+impl Ack {
+    pub async fn run(self, client: &Client) -> Result<Exit> {
+        let uuid = match &self.gpu {
+            Some(gpu) => Some(gpu_names::uuid(client, Some(&self.node), gpu).await?),
+            None => None,
+        };
+        let request = AckRequest { kind: self.kind, uuid };
+        let answer = client.post(&["nodes", &self.node, "ack"]).body(&request).send().await?;
+        client.show(&answer, |AckOutcome { cleared, still_present }| {
+            let row = |result: Text, Condition { subject: Subject { kind, .. }, evidence, .. }: &Condition| {
+                [result, kind.to_string().into(), Text::from(evidence)]
+            };
+            let cleared = cleared.iter().map(|condition| row(Text::good("cleared"), condition));
+            let staying =
+                still_present.iter().map(|condition| row(Text::warning("seen, but still present"), condition));
+            Table::bare(cleared.chain(staying)).or_say("Nothing to acknowledge.")
+        })?;
+        Ok(Exit::Done)
+    }
+}

@@ -1,0 +1,88 @@
+//! The command line: an HTTP client over the `view` types. Parse, resolve, run.
+
+mod account;
+mod acquire;
+mod args;
+mod backup;
+mod client;
+mod cordon;
+mod env;
+mod events;
+mod exit;
+mod gpu_names;
+mod gpus;
+mod health;
+mod hosts;
+mod node;
+mod node_add;
+mod node_show;
+mod output;
+mod reservations;
+mod reserve;
+mod signals;
+mod table;
+mod usage;
+mod wording;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{CommandFactory, Parser};
+
+use self::args::{Cli, ClientCommand, Command, Options};
+use self::client::Client;
+use self::exit::Exit;
+
+pub fn main() -> ExitCode {
+    let Cli { options, command } = Cli::parse();
+    dispatch(&options, command).unwrap_or_else(|error| exit::report(&error, options.json)).into_code()
+}
+
+fn dispatch(options: &Options, command: Command) -> Result<Exit> {
+    match command {
+        Command::Client(command) => with_client(options, async |client| ask_controller(client, command).await),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "gpuyard", &mut script);
+            output::print_raw(&script)?;
+            Ok(Exit::Done)
+        }
+        Command::Man => {
+            output::print_raw(&args::manual()?)?;
+            Ok(Exit::Done)
+        }
+    }
+}
+
+/// Runs `command` on this thread alone, so that a quick question is quickly answered.
+fn with_client<T>(options: &Options, command: impl AsyncFnOnce(&Client) -> Result<T>) -> Result<T> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let result = runtime.block_on(async { command(&Client::new(options)?).await });
+    // A name lookup that hangs must not keep the program from ending.
+    runtime.shutdown_background();
+    result
+}
+
+async fn ask_controller(client: &Client, command: ClientCommand) -> Result<Exit> {
+    match command {
+        ClientCommand::Node(command) => command.run(client).await,
+        ClientCommand::Gpus(args) => args.run(client).await,
+        ClientCommand::Check(args) => args.run(client).await,
+        ClientCommand::Reserve(args) => args.run(client).await,
+        ClientCommand::Reservations(args) => args.run(client).await,
+        ClientCommand::Extend(args) => args.run(client).await,
+        ClientCommand::Release(args) => args.run(client).await,
+        ClientCommand::Env(args) => args.run(client).await,
+        ClientCommand::Usage(args) => args.run(client).await,
+        ClientCommand::Health(args) => args.run(client).await,
+        ClientCommand::Events(args) => args.run(client).await,
+        ClientCommand::Ack(args) => args.run(client).await,
+        ClientCommand::Cordon(args) => args.run(client).await,
+        ClientCommand::Uncordon(args) => args.run(client).await,
+        ClientCommand::Drain(args) => args.run(client).await,
+        ClientCommand::Status => account::status(client).await,
+        ClientCommand::Token(command) => command.run(client).await,
+        ClientCommand::Login => account::login(client).await,
+        ClientCommand::Backup(args) => args.run(client).await,
+    }
+}

@@ -1,0 +1,210 @@
+//! `gpuyard node`: listing, removing, upgrading and diagnosing machines.
+
+use anyhow::{Result, bail};
+use clap::Subcommand;
+use serde::de::IgnoredAny;
+
+use super::client::{Answer, Client, SSH_TIMEOUT};
+use super::exit::Exit;
+use super::output::{self, Page, Text};
+use super::table::Table;
+use super::wording::{self, known, size};
+use super::{gpu_names, node_add, node_show};
+use crate::model::LinkState;
+use crate::model::units::counted;
+use crate::view::{
+    DoctorStep, HostKeyConfirmation, List, NodeResources, NodeView, Removal, StepStatus, UpgradeOutcome,
+    VendorResources,
+};
+
+#[derive(Debug, Subcommand)]
+pub enum NodeCommand {
+    Add(node_add::Add),
+    /// List the nodes
+    #[command(alias = "ls")]
+    List {
+        /// Show what each has to offer: cores, memory and devices
+        #[arg(long)]
+        available: bool,
+    },
+    /// Show all that is known about a node
+    Show {
+        name: String,
+    },
+    /// Check each step from the connection to the kernel log, with a remedy for what fails
+    Doctor {
+        name: String,
+    },
+    /// Replace a node's helper with this controller's; if the new one does worse, the old one stays
+    Upgrade {
+        #[arg(required_unless_present = "all")]
+        name: Option<String>,
+        /// Every node whose helper is outdated
+        #[arg(long, conflicts_with = "name")]
+        all: bool,
+    },
+    /// Accept the changed host key of a node
+    Trust {
+        name: String,
+        /// The new key's fingerprint, as read on the machine itself; without it you are asked
+        #[arg(long, value_name = "SHA256:…")]
+        fingerprint: Option<String>,
+    },
+    /// Forget a missing GPU that is not coming back
+    ForgetGpu {
+        name: String,
+        /// Its number or uuid
+        gpu: String,
+    },
+    /// Stop watching a node, and delete its history
+    #[command(alias = "rm")]
+    Remove {
+        name: String,
+        /// Also end the holds on it
+        #[arg(long)]
+        force: bool,
+    },
+}
+
+impl NodeCommand {
+    pub async fn run(self, client: &Client) -> Result<Exit> {
+        match self {
+            Self::Add(args) => return args.run(client).await,
+            Self::Doctor { name } => return doctor(client, &name).await,
+            Self::Trust { name, fingerprint } => return trust(client, &name, fingerprint).await,
+            Self::Upgrade { name: None, .. } => return upgrade_all(client).await,
+            Self::Upgrade { name: Some(name), .. } => {
+                let answer = client.post(&["nodes", &name, "helper-upgrade"]).timeout(SSH_TIMEOUT).send().await?;
+                client.show(&answer, |node: &NodeView| {
+                    Page::of(Text::from(format!("{} runs helper ", node.name)) + node_show::helper(node))
+                })?
+            }
+            Self::List { available: false } => client.show(&client.get(&["nodes"]).send().await?, list)?,
+            Self::List { available: true } => client.show(&client.get(&["resources"]).send().await?, available)?,
+            Self::Show { name } => client.show(&client.get(&["nodes", &name]).send().await?, node_show::page)?,
+            Self::ForgetGpu { name, gpu } => {
+                let uuid = gpu_names::uuid(client, Some(&name), &gpu).await?;
+                let answer = client.delete(&["nodes", &name, "gpus", &uuid]).send::<IgnoredAny>().await?;
+                client.show(&answer, |_| Page::of(format!("Forgot {uuid} of {name}.")))?
+            }
+            Self::Remove { name, force } => {
+                let removal = Removal { force: force.then_some(true) };
+                let answer = client.delete(&["nodes", &name]).query(&removal).send::<IgnoredAny>().await?;
+                client.show(&answer, |_| Page::of(format!("Removed {name}.")))?
+            }
+        };
+        Ok(Exit::Done)
+    }
+}
+
+/// `2 × NVIDIA L40S, 1 × AMD GPU`.
+pub fn inventory(node: &NodeView) -> String {
+    let mut models: Vec<(&str, usize)> = Vec::new();
+    for gpu in &node.gpus {
+        match models.iter_mut().find(|(model, _)| *model == gpu.readings.name) {
+            Some((_, count)) => *count += 1,
+            None => models.push((&gpu.readings.name, 1)),
+        }
+    }
+    use crate::wire::CollectorStatus::{Failed, Pending, Timeout};
+    let is_unread = node.collectors.iter().any(|collector| matches!(collector.status, Pending | Failed | Timeout));
+    match models[..] {
+        [] if node.age_seconds.is_none() || is_unread => "GPUs unknown".into(),
+        [] => "no GPUs".into(),
+        _ => models.iter().map(|(model, count)| format!("{count} × {model}")).collect::<Vec<_>>().join(", "),
+    }
+}
+
+fn list(nodes: &List<NodeView>) -> Page {
+    let row = |node: &NodeView| {
+        let worst = node.conditions.iter().map(|view| view.condition.severity).max();
+        let notes = [
+            node.message.as_ref().filter(|_| node.state != LinkState::Ready).map(Text::from),
+            worst.map(|worst| wording::severity(worst) + format!(", {}", counted(node.conditions.len(), "condition"))),
+            wording::cordons(node).next().map(wording::cordon),
+            node.helper.outdated.then(|| "helper outdated".into()),
+        ];
+        let free = node.gpus.iter().filter(|gpu| gpu.free).count();
+        [
+            Text::from(&node.name),
+            wording::link(node.state),
+            wording::age(node.age_seconds, node.stale),
+            node.reliability_score.to_string().into(),
+            known((!node.stale).then_some(free), |free| format!("{free} of {}", node.gpus.len())),
+            inventory(node).into(),
+            Text::join(notes.into_iter().flatten(), "; "),
+        ]
+    };
+    Table::new(["NODE", "STATE", ">AGE", ">SCORE", ">FREE", "GPUS", "NOTES"], nodes.items.iter().map(row))
+        .or_say(wording::NO_NODES)
+}
+
+fn available(nodes: &List<NodeResources>) -> Page {
+    let row = |node: &NodeResources| {
+        let devices = |count: fn(&VendorResources) -> usize| {
+            let counts = node.vendors.iter().map(|vendor| format!("{}:{}", vendor.resource, count(vendor)).into());
+            if node.vendors.is_empty() { "none".into() } else { Text::join(counts, " ") }
+        };
+        [
+            Text::from(&node.node),
+            known(node.cpu_count, |count| count.to_string()),
+            size(node.host_memory_available_bytes) + " of " + size(node.host_memory_total_bytes),
+            known((!node.stale).then_some(()), |()| devices(|vendor| vendor.devices_free)),
+            known(node.age_seconds, |_| devices(|vendor| vendor.devices)),
+            wording::age(node.age_seconds, node.stale),
+            if node.schedulable { Text::default() } else { Text::warning("cordoned") },
+        ]
+    };
+    let headings = ["NODE", ">CORES", ">MEMORY FREE", "DEVICES FREE", "DEVICES", ">AGE", "NOTES"];
+    Table::new(headings, nodes.items.iter().map(row)).or_say(wording::NO_NODES)
+}
+
+async fn doctor(client: &Client, name: &str) -> Result<Exit> {
+    let answer: Answer<List<DoctorStep>> = client.get(&["nodes", name, "doctor"]).timeout(SSH_TIMEOUT).send().await?;
+    let rows = |step: &DoctorStep| {
+        let status = match step.status {
+            StepStatus::Ok => Text::good("ok"),
+            StepStatus::Warning => Text::warning("warning"),
+            StepStatus::Failed => Text::bad("failed"),
+            StepStatus::Skipped => Text::dim("skipped"),
+        };
+        let remedy =
+            step.remedy.as_ref().map(|remedy| [Text::default(), Text::default(), Text::bold("Fix: ") + remedy]);
+        [Some([status, Text::from(&step.step), Text::from(&step.detail)]), remedy].into_iter().flatten()
+    };
+    client.show(&answer, |steps| Table::bare(steps.items.iter().flat_map(rows)).into())?;
+    Ok(Exit::refused_if(answer.value.items.iter().any(|step| step.status == StepStatus::Failed)))
+}
+
+async fn upgrade_all(client: &Client) -> Result<Exit> {
+    let answer: Answer<List<UpgradeOutcome>> = client.post(&["helper-upgrades"]).timeout(SSH_TIMEOUT).send().await?;
+    let row = |outcome: &UpgradeOutcome| {
+        let result = if outcome.upgraded { Text::good("upgraded") } else { Text::bad("failed") };
+        [Text::from(&outcome.node), result, wording::optional(outcome.message.as_ref())]
+    };
+    client.show(&answer, |outcomes| Table::bare(outcomes.items.iter().map(row)).or_say("No helper is outdated."))?;
+    Ok(Exit::refused_if(answer.value.items.iter().any(|outcome| !outcome.upgraded)))
+}
+
+async fn trust(client: &Client, name: &str, fingerprint: Option<String>) -> Result<Exit> {
+    let fingerprint = match fingerprint {
+        Some(fingerprint) => fingerprint,
+        None => {
+            let node: NodeView = client.get(&["nodes", name]).send().await?.value;
+            let Some(key) = node.offered_host_key else { bail!("{name} offers no new host key") };
+            output::note(format!("{name} offers a new host key. A reinstall does that, and so does an impostor:"));
+            node_add::key_table(&[&key]).note();
+            if !output::can_ask() {
+                output::note(format!("If it is right: gpuyard node trust {name} --fingerprint {}", key.fingerprint));
+                return Ok(Exit::Refused);
+            } else if !output::confirm("Trust it?")? {
+                return Ok(Exit::Refused);
+            }
+            key.fingerprint
+        }
+    };
+    let call = client.put(&["nodes", name, "host-key"]).body(&HostKeyConfirmation { fingerprint });
+    let answer = call.timeout(SSH_TIMEOUT).send::<NodeView>().await?;
+    client.show(&answer, |node| Page::of(format!("The new key of {} is trusted.", node.name)))?;
+    Ok(Exit::Done)
+}

@@ -1,0 +1,261 @@
+//! `gpuyard node add`: many hosts at once, with one review of their unknown keys.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use clap::Args;
+use futures_util::{StreamExt, stream};
+use reqwest::StatusCode;
+use serde_json::{Value, json};
+
+use super::client::{Answer, ApiError, Client, SSH_TIMEOUT};
+use super::exit::Exit;
+use super::hosts::{Hosts, MAX_FILE_BYTES};
+use super::node::inventory;
+use super::output::{self, Page, Text};
+use super::table::Table;
+use crate::model::HostKey;
+use crate::model::units::counted;
+use crate::view::{NewNode, NodeView, Problem, ProblemCode};
+
+const HOSTS_AT_ONCE: usize = 16;
+
+/// Add machines that the controller can ssh into
+#[derive(Debug, Args)]
+#[command(after_help = "Examples:
+  gpuyard node add lab03                    an alias or host from the controller's SSH configuration
+  gpuyard node add ml@192.0.2.7:2222 --name rig
+  gpuyard node add 'lab[01-40]' mac1        quote a range, or the shell may read it as a pattern
+  gpuyard node add --file hosts.txt
+
+One bad host fails alone, and adding a host again changes nothing.")]
+pub struct Add {
+    /// [user@]host[:port] or an SSH alias; lab[01-40] and lab[1,3,7-9] stand for many
+    #[arg(value_name = "DEST", required_unless_present = "file")]
+    destinations: Vec<String>,
+    /// Read destinations from a file, or - for stdin; # starts a comment
+    #[arg(short, long)]
+    file: Option<PathBuf>,
+    /// Name the node, instead of using its alias or host
+    #[arg(long)]
+    name: Option<String>,
+    /// Trust whatever key an unknown host offers
+    #[arg(long, conflicts_with = "fingerprints")]
+    accept_new: bool,
+    /// Trust the host key with this fingerprint; may be repeated
+    #[arg(long = "fingerprint", value_name = "SHA256:…")]
+    fingerprints: Vec<String>,
+}
+
+enum Outcome {
+    Node(Box<Answer<NodeView>>),
+    Problem { problem: Box<Problem>, body: String },
+}
+
+struct Host {
+    request: NewNode,
+    /// `None` until it has been tried with the keys confirmed so far.
+    outcome: Option<Outcome>,
+}
+
+impl Host {
+    fn problem(&self) -> Option<&Problem> {
+        match &self.outcome {
+            Some(Outcome::Problem { problem, .. }) => Some(problem),
+            _ => None,
+        }
+    }
+
+    /// A key that has changed is never part of the review: it deserves a look of its own.
+    fn unknown_key(&self) -> Option<&HostKey> {
+        let key = self.problem().filter(|problem| problem.code == ProblemCode::HostKeyUnknown)?.host_key.as_ref();
+        key.filter(|key| !self.request.fingerprints.contains(&key.fingerprint))
+    }
+
+    /// `added`, `unchanged`, `unconfirmed` or `failed`.
+    fn word(&self) -> &'static str {
+        match &self.outcome {
+            Some(Outcome::Node(answer)) if answer.status == StatusCode::CREATED => "added",
+            Some(Outcome::Node(_)) => "unchanged",
+            _ if self.unknown_key().is_some() => "unconfirmed",
+            _ => "failed",
+        }
+    }
+
+    fn row(&self) -> [Text; 3] {
+        let (word, detail) = match &self.outcome {
+            Some(Outcome::Node(answer)) => {
+                let node = &answer.value;
+                let is_new = answer.status == StatusCode::CREATED;
+                let detail =
+                    format!("{} {}: {}", if is_new { "as" } else { "already there as" }, node.name, inventory(node));
+                (if is_new { Text::good } else { Text::from }(self.word()), detail)
+            }
+            _ => match self.unknown_key() {
+                Some(key) => (Text::warning(self.word()), format!("the host key of {} is not known yet", key.host)),
+                None => {
+                    (Text::bad(self.word()), self.problem().map(|problem| problem.detail.clone()).unwrap_or_default())
+                }
+            },
+        };
+        [Text::from(&self.request.destination), word, detail.into()]
+    }
+
+    fn to_json(&self) -> serde_json::Result<Value> {
+        let (node, problem): (Value, Value) = match &self.outcome {
+            Some(Outcome::Node(answer)) => (serde_json::from_str(&answer.body)?, Value::Null),
+            Some(Outcome::Problem { body, .. }) => (Value::Null, serde_json::from_str(body)?),
+            None => Default::default(),
+        };
+        Ok(json!({ "destination": self.request.destination, "outcome": self.word(), "node": node, "problem": problem }))
+    }
+}
+
+impl Add {
+    pub async fn run(self, client: &Client) -> Result<Exit> {
+        let mut hosts: Vec<_> =
+            self.read_destinations()?.into_iter().map(|destination| self.host(destination)).collect();
+        ensure!(self.name.is_none() || hosts.len() == 1, "--name names one node, and {} hosts were given", hosts.len());
+        try_the_untried(client, &mut hosts).await?;
+        // Confirming a jump host's key can bring the keys behind it into view.
+        while output::can_ask() && review(&mut hosts)? {
+            try_the_untried(client, &mut hosts).await?;
+        }
+        report(client, &hosts)?;
+        let exits: Vec<_> =
+            hosts.iter().filter_map(Host::problem).map(|problem| Exit::of_problem(problem.code)).collect();
+        Ok(if exits.contains(&Exit::Error) { Exit::Error } else { Exit::refused_if(!exits.is_empty()) })
+    }
+
+    fn read_destinations(&self) -> Result<Vec<String>> {
+        let mut hosts = Hosts::default();
+        for words in &self.destinations {
+            hosts.add_words(words).map_err(anyhow::Error::msg)?;
+        }
+        if let Some(path) = &self.file {
+            let text = read_file(path).with_context(|| format!("cannot read {}", path.display()))?;
+            hosts.add_file(&text).map_err(|error| anyhow!("{}, {error}. Nothing was added", path.display()))?;
+        }
+        let hosts = hosts.into_list();
+        ensure!(!hosts.is_empty(), "no hosts were given");
+        Ok(hosts)
+    }
+
+    fn host(&self, destination: String) -> Host {
+        let request = NewNode {
+            destination,
+            name: self.name.clone(),
+            accept_new: self.accept_new,
+            fingerprint: self.fingerprints.first().cloned(),
+            fingerprints: self.fingerprints.clone(),
+        };
+        Host { request, outcome: None }
+    }
+}
+
+fn read_file(path: &Path) -> Result<String> {
+    let source: Box<dyn Read> = if path == "-" { Box::new(std::io::stdin()) } else { Box::new(File::open(path)?) };
+    let mut bytes = Vec::new();
+    source.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
+    ensure!(bytes.len() as u64 <= MAX_FILE_BYTES, "it is over 1 MiB, which is too much for a list of hosts");
+    String::from_utf8(bytes).ok().filter(|text| !text.contains('\0')).context("it is not UTF-8 text; save it as UTF-8")
+}
+
+async fn try_the_untried(client: &Client, hosts: &mut [Host]) -> Result<(), ApiError> {
+    let untried: Vec<_> = hosts.iter_mut().filter(|host| host.outcome.is_none()).collect();
+    let total = untried.len();
+    let mut attempts =
+        stream::iter(untried).map(|host| attempt(client, host)).buffer_unordered(HOSTS_AT_ONCE).enumerate();
+    let shows_progress = total > 1 && !client.json;
+    if shows_progress {
+        output::note(Text::dim(format!("Connecting to {total} hosts")));
+    }
+    while let Some((index, host)) = attempts.next().await {
+        let host = host?;
+        if shows_progress {
+            output::note(Text::dim(format!("[{}/{total}] {} {}", index + 1, host.request.destination, host.word())));
+        }
+    }
+    if shows_progress {
+        output::note("");
+    }
+    Ok(())
+}
+
+/// Fails only for what would fail every host.
+async fn attempt<'a>(client: &Client, host: &'a mut Host) -> Result<&'a Host, ApiError> {
+    use ProblemCode::{Forbidden, Unauthenticated};
+    host.outcome = Some(match client.post(&["nodes"]).body(&host.request).timeout(SSH_TIMEOUT).send().await {
+        Ok(answer) => Outcome::Node(Box::new(answer)),
+        Err(ApiError::Problem { problem, body }) if !matches!(problem.code, Unauthenticated | Forbidden) => {
+            Outcome::Problem { problem, body }
+        }
+        Err(error) => return Err(error),
+    });
+    Ok(host)
+}
+
+fn unknown_keys(hosts: &[Host]) -> Vec<&HostKey> {
+    let mut keys = Vec::new();
+    for key in hosts.iter().filter_map(Host::unknown_key) {
+        if !keys.contains(&key) {
+            keys.push(key);
+        }
+    }
+    keys
+}
+
+pub fn key_table(keys: &[&HostKey]) -> Page {
+    let rows = keys.iter().map(|key| [&key.host, &key.key_type, &key.fingerprint].map(Text::from));
+    let mut page = Page::from(Table::bare(rows)).indented();
+    page.line("A machine shows its own with: for key in /etc/ssh/ssh_host_*.pub; do ssh-keygen -lf $key; done");
+    page
+}
+
+/// Whether there are hosts to try again.
+fn review(hosts: &mut [Host]) -> Result<bool> {
+    let keys = unknown_keys(hosts);
+    if keys.is_empty() {
+        return Ok(false);
+    }
+    output::note(format!("The controller has not seen {} before:", counted(keys.len(), "host key")));
+    key_table(&keys).note();
+    if !output::confirm(if keys.len() == 1 { "Trust it?" } else { "Trust them all?" })? {
+        return Ok(false);
+    }
+    for host in hosts {
+        if let Some(fingerprint) = host.unknown_key().map(|key| key.fingerprint.clone()) {
+            host.request.fingerprints.push(fingerprint);
+            host.outcome = None;
+        }
+    }
+    Ok(true)
+}
+
+fn report(client: &Client, hosts: &[Host]) -> Result<()> {
+    if client.json {
+        let items = hosts.iter().map(Host::to_json).collect::<Result<Vec<_>, _>>()?;
+        output::print_json(&json!({ "items": items }).to_string())?;
+        return Ok(());
+    }
+    let mut page = Page::from(Table::bare(hosts.iter().map(Host::row)));
+    if hosts.len() > 1 {
+        let counts = ["added", "unchanged", "unconfirmed", "failed"]
+            .map(|word| (hosts.iter().filter(|host| host.word() == word).count(), word));
+        let counts: Vec<_> =
+            counts.iter().filter(|(count, _)| *count > 0).map(|(count, word)| format!("{count} {word}")).collect();
+        page.paragraph(Page::of(format!("{}: {}.", counted(hosts.len(), "host"), counts.join(", "))));
+    }
+    let keys = unknown_keys(hosts);
+    if !keys.is_empty() {
+        page.paragraph(Page::of("Check these host keys:"));
+        page.append(key_table(&keys));
+        page.line(
+            "Then run this again with --fingerprint SHA256:… for each, or with --accept-new to trust them unseen.",
+        );
+    }
+    page.print()?;
+    Ok(())
+}

@@ -1,0 +1,138 @@
+//! `gpuyard reservations`, `extend` and `release`.
+
+use anyhow::Result;
+use clap::{ArgGroup, Args};
+
+use super::acquire::ending;
+use super::args::{seconds, word};
+use super::client::Client;
+use super::exit::{self, Exit};
+use super::output::{Page, Text};
+use super::reserve::holding;
+use super::table::Table;
+use super::wording::{self, optional};
+use crate::model::{HoldFlag, ReservationState, Timestamp};
+use crate::view::{Extension, List, ReservationFilter, ReservationView, StateFilter, Status};
+
+/// List the holds and the queue
+#[derive(Debug, Args)]
+pub struct Reservations {
+    /// Which ones; live is active or waiting
+    #[arg(long, default_value = "live", ignore_case = true, value_parser = word::<StateFilter>())]
+    state: StateFilter,
+    /// Only your own
+    #[arg(long, conflicts_with = "user")]
+    mine: bool,
+    /// Only this user's
+    #[arg(long, value_name = "NAME")]
+    user: Option<String>,
+    /// Only those on this node
+    #[arg(long, value_name = "NAME")]
+    node: Option<String>,
+}
+
+impl Reservations {
+    pub async fn run(self, client: &Client) -> Result<Exit> {
+        let user =
+            if self.mine { Some(client.get(&["status"]).send::<Status>().await?.value.caller.user) } else { self.user };
+        let filter = ReservationFilter { state: Some(self.state), user, node: self.node };
+        client.show(&client.get(&["reservations"]).query(&filter).send().await?, |holds: &List<ReservationView>| {
+            let headings = ["ID", "USER", "GPUS", "NUMBERS", "STATE", "NOTE"];
+            Table::new(headings, holds.items.iter().map(row)).or_say("No reservations.")
+        })?;
+        Ok(Exit::Done)
+    }
+}
+
+fn row(hold: &ReservationView) -> [Text; 6] {
+    let numbers = hold.env.get("CUDA_VISIBLE_DEVICES").filter(|devices| !devices.contains("GPU-"));
+    let note = [&hold.note, &hold.end_message].into_iter().flatten().map(Text::from);
+    [
+        Text::from(&hold.id),
+        Text::from(&hold.user),
+        holding(hold).into(),
+        optional(numbers),
+        state(hold),
+        Text::join(note, "; "),
+    ]
+}
+
+fn state(hold: &ReservationView) -> Text {
+    let term = match (hold.state, hold.expires_at) {
+        (ReservationState::Waiting, _) => {
+            let position = hold.queue_position.map(|position| format!(", number {position}")).unwrap_or_default();
+            format!("waiting for {}{position}", wording::since(hold.created_at))
+        }
+        (ReservationState::Active, Some(end)) if hold.request.lease_seconds.is_none() => {
+            format!("{} left", wording::until(end))
+        }
+        (ReservationState::Active, _) => {
+            format!("running for {}", wording::since(hold.granted_at.unwrap_or(hold.created_at)))
+        }
+        (ended, _) => {
+            return Text::dim(format!("{ended} {} ago", wording::since(hold.ended_at.unwrap_or(hold.created_at))));
+        }
+    };
+    let flags =
+        hold.flags.iter().filter(|flag| **flag != HoldFlag::Idle).map(|flag| Text::warning(wording::spaced(flag)));
+    let idle = hold.idle_since.map(|since| format!("idle {}", wording::since(since)).into());
+    let eviction = hold.evict_at.map(|at| Text::warning(format!("evicted in {}", wording::until(at))));
+    Text::join([term.into()].into_iter().chain(idle).chain(flags).chain(eviction), ", ")
+}
+
+/// Change when a hold ends
+#[derive(Debug, Args)]
+#[command(group = ArgGroup::new("end").required(true), override_usage = "gpuyard extend <ID> <DURATION | --for DURATION | --until TIME>")]
+#[command(after_help = "Examples:
+  gpuyard extend ID 2h        two hours later than it would have
+  gpuyard extend ID --for 2h  two hours from now")]
+pub struct Extend {
+    /// As `gpuyard reservations` lists it
+    id: String,
+    /// End this much later than it would have
+    #[arg(group = "end", value_name = "DURATION", value_parser = seconds)]
+    by: Option<u64>,
+    /// End this long from now
+    #[arg(long = "for", group = "end", value_name = "DURATION", value_parser = seconds)]
+    duration: Option<u64>,
+    /// End at this time, such as 2026-03-01T18:00:00+01:00
+    #[arg(long, group = "end", value_name = "TIME")]
+    until: Option<Timestamp>,
+}
+
+impl Extend {
+    pub async fn run(self, client: &Client) -> Result<Exit> {
+        let extension = Extension { duration_seconds: self.duration, extend_seconds: self.by, expires_at: self.until };
+        let answer = client.patch(&["reservations", &self.id]).body(&extension).send().await?;
+        client.show(&answer, |hold: &ReservationView| {
+            Page::of(Text::from(format!("{} holds {}: ", hold.id, holding(hold))) + state(hold) + ".")
+        })?;
+        Ok(Exit::Done)
+    }
+}
+
+/// End a hold, or leave the queue; a job under `gpuyard run` is stopped
+#[derive(Debug, Args)]
+pub struct Release {
+    /// As `gpuyard reservations` lists them
+    #[arg(value_name = "ID", required = true)]
+    ids: Vec<String>,
+}
+
+impl Release {
+    pub async fn run(self, client: &Client) -> Result<Exit> {
+        let mut exit = Exit::Done;
+        for id in &self.ids {
+            match client.delete(&["reservations", id]).send().await {
+                Ok(answer) => {
+                    client.show(&answer, |hold: &ReservationView| match hold.state {
+                        ReservationState::Released => Page::of(format!("Released {}: {}.", hold.id, holding(hold))),
+                        _ => Page::of(ending(hold)),
+                    })?;
+                }
+                Err(error) => exit = exit::report(&error.into(), client.json),
+            }
+        }
+        Ok(exit)
+    }
+}

@@ -1,0 +1,107 @@
+//! How readings, times and states are put into words. Unknown is always a word, never a number.
+
+use std::time::Duration;
+
+use super::output::{Page, Text};
+use super::table::Table;
+use crate::clock;
+use crate::model::units::{format_duration, format_size};
+use crate::model::{Cordon, HealthStatus, LinkState, Refusals, Severity, Timestamp};
+use crate::view::NodeView;
+
+pub const NO_NODES: &str = "No nodes yet. Add a machine that you can ssh into: gpuyard node add HOST";
+
+pub fn known<T, S: Into<Text>>(reading: Option<T>, format: impl FnOnce(T) -> S) -> Text {
+    reading.map_or_else(|| Text::dim("unknown"), |value| format(value).into())
+}
+
+pub fn size(bytes: Option<u64>) -> Text {
+    known(bytes, format_size)
+}
+
+pub fn optional(text: Option<impl AsRef<str>>) -> Text {
+    text.map(Text::from).unwrap_or_default()
+}
+
+/// `in_use` as `in use`.
+pub fn spaced(word: impl ToString) -> String {
+    word.to_string().replace('_', " ")
+}
+
+pub fn age(seconds: Option<f64>, stale: bool) -> Text {
+    match seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()).map(format_duration) {
+        None => Text::warning("never read"),
+        Some(age) if stale => Text::warning(format!("stale {age}")),
+        Some(age) => age.into(),
+    }
+}
+
+pub fn since(moment: Timestamp) -> String {
+    format_duration(clock::now().wall.since(moment))
+}
+
+/// To the nearest unit shown, so that a hold of 4h does not open with `3h 59m` left.
+pub fn until(moment: Timestamp) -> String {
+    let left = moment.since(clock::now().wall);
+    let half_a_unit = match left.as_secs() {
+        0..3570 => Duration::from_millis(500),
+        3570..86_370 => Duration::from_secs(30),
+        _ => Duration::from_mins(30),
+    };
+    let rounded = (left + half_a_unit).as_millis() / (half_a_unit * 2).as_millis();
+    format_duration(half_a_unit * 2 * u32::try_from(rounded).unwrap_or(u32::MAX))
+}
+
+pub fn utc(moment: Timestamp) -> String {
+    moment.to_jiff().strftime("%Y-%m-%d %H:%M:%S").to_string()
+}
+
+pub fn severity(severity: Severity) -> Text {
+    match severity {
+        Severity::Warning => Text::warning("warning"),
+        Severity::Critical => Text::bad("critical"),
+    }
+}
+
+pub fn health(status: HealthStatus) -> Text {
+    match status {
+        HealthStatus::Warning => severity(Severity::Warning),
+        HealthStatus::Critical => severity(Severity::Critical),
+        HealthStatus::Unavailable => Text::dim("unavailable"),
+        HealthStatus::Healthy | HealthStatus::Partial => status.to_string().into(),
+    }
+}
+
+pub fn link(state: LinkState) -> Text {
+    match state {
+        LinkState::Ready | LinkState::Connecting => spaced(state).into(),
+        _ => Text::bad(spaced(state)),
+    }
+}
+
+pub fn cordons(node: &NodeView) -> impl Iterator<Item = &Cordon> {
+    node.cordon.iter().chain(&node.automatic_cordon)
+}
+
+pub fn cordon(cordon: &Cordon) -> Text {
+    let state = match cordon.drain_deadline {
+        Some(deadline) if deadline > clock::now().wall => format!("draining, holds end in {},", until(deadline)),
+        Some(_) => "drained".into(),
+        None => "cordoned".into(),
+    };
+    let reason = if cordon.reason.is_empty() { String::new() } else { format!(": {}", cordon.reason) };
+    Text::warning(state) + format!(" by {} {} ago{reason}", cordon.by, since(cordon.at))
+}
+
+pub fn refusals(Refusals { refusals, refusal_counts }: &Refusals) -> Page {
+    let rows = refusals
+        .iter()
+        .map(|refusal| [optional(refusal.node.as_ref()), spaced(refusal.reason).into(), Text::from(&refusal.message)]);
+    let mut page = Page::from(Table::bare(rows));
+    if refusal_counts.values().sum::<usize>() > refusals.len() {
+        let counts: Vec<_> =
+            refusal_counts.iter().map(|(reason, count)| format!("{count} {}", spaced(reason))).collect();
+        page.line(format!("In all: {}.", counts.join(", ")));
+    }
+    page.indented()
+}
