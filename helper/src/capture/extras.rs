@@ -58,7 +58,7 @@ fn add_kernel_log(recording: &mut Recording, host: &Host, mask: &Mask) {
             if Journal::default().read(host, &Runner::new(DEADLINE), keep).is_ok() {
                 let proof = format!("[0.000000] {HOSTNAME} kernel: (other messages are left out)\n");
                 let stdout = records.iter().fold(proof, |lines, record| lines + &journal_line(record, mask));
-                let answer = Answer::Output(Output { stdout, stderr: String::new(), code: Some(0) });
+                let answer = Answer::Output(Output { stdout, code: Some(0), ..Output::default() });
                 recording.calls.push(Call { program: "journalctl".into(), arguments: "*".into(), answer });
             }
             Found::from_error(&error)

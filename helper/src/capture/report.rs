@@ -37,7 +37,7 @@ pub fn call_lines(call: &Call) -> Vec<String> {
     match &call.answer {
         Answer::Hang => vec![heading("hang")],
         Answer::Flood => vec![heading("flood")],
-        Answer::Output(Output { stdout, stderr, code }) => {
+        Answer::Output(Output { stdout, stderr, code, .. }) => {
             let heading = heading(&code.map_or("signal".into(), |code| code.to_string()));
             [heading].into_iter().chain(quoted('|', stdout)).chain(quoted('!', stderr)).collect()
         }

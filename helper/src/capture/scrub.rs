@@ -79,7 +79,7 @@ fn scrub_name(title: &str, mask: &Mask) -> String {
 }
 
 fn scrub_call(call: &mut Call, sample: &Sample, mask: &Mask) {
-    let Answer::Output(Output { stdout, stderr, code }) = &mut call.answer else { return };
+    let Answer::Output(Output { stdout, stderr, code, .. }) = &mut call.answer else { return };
     *stderr = map_lines(stderr, |line| Some(printable(&mask.free_text(line), 400)));
     if call.arguments.starts_with("--query-compute-apps") {
         *stdout = map_lines(stdout, |line| Some(scrub_process_row(line, *code, sample, mask)));

@@ -6,7 +6,7 @@ use plist::{Dictionary, Value};
 
 use super::{MAX_MEMORY_BYTES, PERCENT, Problems, Report};
 use crate::host::Host;
-use crate::host::command::Runner;
+use crate::host::command::{MAX_OUTPUT_BYTES, Runner};
 use crate::text;
 use crate::wire::{CollectorStatus, Gpu, MemoryKind, Source, Vendor};
 
@@ -24,7 +24,7 @@ pub fn collect(host: &Host, runner: &Runner) -> Report {
     if !is_mac(host) {
         return Report::no_gpus(CollectorStatus::Absent, None);
     }
-    match runner.run(&host.path(IOREG), &ARGUMENTS) {
+    match runner.run_keeping(MAX_OUTPUT_BYTES, &host.path(IOREG), &ARGUMENTS) {
         Ok(output) if output.code == Some(0) => parse(&output.stdout),
         Ok(output) => Report::failed(&format!("ioreg {}", output.summary())),
         Err(failure) => Report::failed(&format!("ioreg {failure}")),

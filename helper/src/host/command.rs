@@ -15,6 +15,8 @@ use super::children::Group;
 use super::fs::describe;
 
 pub const MAX_OUTPUT_BYTES: usize = 1 << 20;
+/// Room for more rows than a sample holds, and little enough to keep the helper small during a flood.
+const KEPT_BYTES: usize = 256 << 10;
 const MAX_STDERR_BYTES: usize = 4096;
 /// How soon an exit is noticed when something else keeps the program's pipes open.
 const EXIT_CHECK: Duration = Duration::from_millis(50);
@@ -25,6 +27,8 @@ pub struct Output {
     pub stderr: String,
     /// None when a signal ended it.
     pub code: Option<i32>,
+    /// It printed more lines than were kept.
+    pub cut: bool,
 }
 
 impl Output {
@@ -98,10 +102,20 @@ impl Runner {
     }
 
     pub fn run(&self, program: &Path, arguments: &[&str]) -> Result<Output, Failure> {
+        self.run_keeping(KEPT_BYTES, program, arguments)
+    }
+
+    pub fn run_keeping(&self, kept_bytes: usize, program: &Path, arguments: &[&str]) -> Result<Output, Failure> {
         let run = || {
-            let mut stdout = Vec::new();
-            let output = self.stream(program, arguments, MAX_OUTPUT_BYTES, |chunk| stdout.extend_from_slice(chunk))?;
-            Ok(Output { stdout: String::from_utf8_lossy(&stdout).into_owned(), ..output })
+            let (mut stdout, mut cut) = (Vec::new(), false);
+            let output = self.stream(program, arguments, MAX_OUTPUT_BYTES, |chunk| {
+                cut |= stdout.len() + chunk.len() > kept_bytes;
+                stdout.extend_from_slice(if cut { &[] } else { chunk });
+            })?;
+            if cut {
+                stdout.truncate(stdout.iter().rposition(|&byte| byte == b'\n').unwrap_or(0));
+            }
+            Ok(Output { stdout: String::from_utf8_lossy(&stdout).into_owned(), cut, ..output })
         };
         match &self.taped {
             Some(host @ Host { tape: Some(tape), .. }) => {
@@ -138,7 +152,7 @@ impl Runner {
         }
         read?;
         self.start_step();
-        Ok(Output { stdout: String::new(), stderr: String::from_utf8_lossy(&stderr).into_owned(), code })
+        Ok(Output { stderr: String::from_utf8_lossy(&stderr).into_owned(), code, ..Output::default() })
     }
 
     /// Waits for the exit and not for the pipes' end, which a grandchild can put off for ever.

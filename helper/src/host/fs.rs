@@ -43,21 +43,23 @@ impl Folder {
 
     /// An attribute's text, trimmed, from a single read.
     pub fn attribute(&self, name: &str) -> io::Result<String> {
+        self.open_and_read(name).map(|(text, _)| text)
+    }
+
+    fn open_and_read(&self, name: &str) -> io::Result<(String, OwnedFd)> {
         self.record(name, || Found::Unreadable("the read did not return".into()));
-        let text = open(self.handle.as_fd(), name.as_ref(), OFlags::empty()).and_then(|file| {
+        let result = open(self.handle.as_fd(), name.as_ref(), OFlags::empty()).and_then(|file| {
             let mut buffer = [MaybeUninit::uninit(); MAX_ATTRIBUTE_BYTES];
-            let (content, _) = rustix::io::read(&file, &mut buffer)?;
-            let content = content.split(|&byte| byte == 0).next().unwrap_or_default();
-            Ok(String::from_utf8_lossy(content).trim().to_owned())
+            Ok((attribute_text(rustix::io::read(&file, &mut buffer)?.0), file))
         });
-        self.record_text(name, &text);
-        text
+        self.record(name, || result.as_ref().map_or_else(Found::from_error, |(text, _)| Found::File(text.clone())));
+        result
     }
 
     /// The text of a file that may be longer than a page.
     pub fn long_attribute(&self, name: &str) -> io::Result<String> {
         let text = read_whole(self.handle.as_fd(), name.as_ref());
-        self.record_text(name, &text);
+        self.record(name, || text.as_ref().map_or_else(Found::from_error, |text| Found::File(text.clone())));
         text
     }
 
@@ -102,10 +104,36 @@ impl Folder {
             tape.found(join(path, name), found());
         }
     }
+}
 
-    fn record_text(&self, name: &str, text: &io::Result<String>) {
-        self.record(name, || text.as_ref().map_or_else(Found::from_error, |text| Found::File(text.clone())));
+/// Attributes that are read for every sample, kept open by name. Opening one costs more than reading it.
+#[derive(Debug, Default)]
+pub struct HeldFiles(Vec<(String, OwnedFd)>);
+
+impl HeldFiles {
+    pub fn attribute(&mut self, folder: &Folder, name: &str) -> io::Result<String> {
+        if let Some(at) = self.0.iter().position(|(held, _)| held == name) {
+            match read_again(&self.0[at].1) {
+                Some(text) => return Ok(text),
+                None => drop(self.0.swap_remove(at)),
+            }
+        }
+        let (text, file) = folder.open_and_read(name)?;
+        self.0.push((name.into(), file));
+        Ok(text)
     }
+}
+
+/// Sysfs gives a fresh value for each read from the start, and fails it once the device has gone.
+/// A plain file in its place may have been replaced, and then has no name left.
+fn read_again(file: &OwnedFd) -> Option<String> {
+    rustix::fs::fstat(file).ok().filter(|stat| stat.st_nlink > 0)?;
+    let mut buffer = [MaybeUninit::uninit(); MAX_ATTRIBUTE_BYTES];
+    Some(attribute_text(rustix::io::pread(file, &mut buffer, 0).ok()?.0))
+}
+
+fn attribute_text(content: &[u8]) -> String {
+    String::from_utf8_lossy(content.split(|&byte| byte == 0).next().unwrap_or_default()).trim().to_owned()
 }
 
 fn join(folder: &str, name: &str) -> String {

@@ -47,6 +47,20 @@ fn counters_are_seen_within_three_samples_and_limits_within_six() {
 }
 
 #[test]
+fn a_sensor_that_is_rewritten_replaced_or_removed_is_seen_at_once() {
+    let (machine, card) = one_card();
+    let mut session = Session::on(&machine);
+    let mut busy = || session.sample().gpus[0].utilization_percent;
+    assert_eq!(busy(), Some(0.0));
+    fs::write(card.path("gpu_busy_percent"), "100\n").unwrap();
+    assert_eq!(busy(), Some(100.0));
+    card.set("gpu_busy_percent", 7);
+    assert_eq!(busy(), Some(7.0));
+    card.unset("gpu_busy_percent");
+    assert_eq!(busy(), None);
+}
+
+#[test]
 fn a_renumbered_hwmon_folder_costs_no_sample() {
     let (machine, card) = one_card();
     let mut session = Session::on(&machine);

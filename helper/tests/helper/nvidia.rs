@@ -181,6 +181,17 @@ fn too_many_processes_keep_the_largest_and_say_so() {
 }
 
 #[test]
+fn a_list_too_long_to_keep_leaves_no_card_looking_idle() {
+    let (machine, first) = one_card();
+    machine.add_nvidia("NVIDIA A100", 40960);
+    let rows = format!("yes '{}, 7, 1, job' | head -n 15000", first.uuid());
+    wrap_nvidia_smi(&machine, &format!("case $1 in --query-compute-apps*) {rows}; exit; esac"));
+    let sample = sample(&machine);
+    assert_eq!(nvidia(&sample).message.as_deref(), Some("there are too many processes to list"));
+    assert_eq!((sample.gpus[0].processes_truncated, &sample.gpus[1].processes), (true, &None));
+}
+
+#[test]
 fn a_process_name_never_holds_an_argument() {
     for (title, kernel_name, name) in [
         (Some("/home/ml/venv/bin/python3"), Some("pt_main_thread"), "python3"),

@@ -109,7 +109,7 @@ fn full_row(mut cell: impl FnMut(&str) -> String) -> String {
 }
 
 fn printed(text: &str, code: Option<i32>) -> Output {
-    Output { stdout: text.into(), stderr: String::new(), code }
+    Output { stdout: text.into(), code, ..Output::default() }
 }
 
 fn numbers_in(value: &Value) -> usize {

@@ -5,24 +5,27 @@ use std::ops::RangeInclusive;
 
 use crate::collect::Problems;
 use crate::collect::pci::PciAddress;
-use crate::host::fs::{Folder, describe, is_missing};
+use crate::host::fs::{Folder, HeldFiles, describe, is_missing};
 use crate::text::printable;
 
 #[derive(Debug)]
-pub struct Attributes {
+pub struct Attributes<'a> {
     address: PciAddress,
+    /// Set while reading what is read for every sample.
+    pub held: Option<&'a mut HeldFiles>,
     pub problems: Problems,
     /// The driver turned a read down, as it does while the card sleeps or resets.
     pub refused: bool,
 }
 
-impl Attributes {
-    pub fn new(address: PciAddress) -> Self {
-        Self { address, problems: Problems::default(), refused: false }
+impl<'a> Attributes<'a> {
+    pub fn new(address: PciAddress, held: &'a mut HeldFiles) -> Self {
+        Self { address, held: Some(held), problems: Problems::default(), refused: false }
     }
 
     pub fn value<T>(&mut self, folder: &Folder, name: &str, parse: impl Fn(&str) -> Option<T>) -> Option<T> {
-        let text = self.or_note(name, folder.attribute(name))?;
+        let text = self.held.as_mut().map_or_else(|| folder.attribute(name), |held| held.attribute(folder, name));
+        let text = self.or_note(name, text)?;
         self.parsed(name, &text, parse)
     }
 

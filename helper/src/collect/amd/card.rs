@@ -7,13 +7,17 @@ use super::{names, ras};
 use crate::collect::pci::PciAddress;
 use crate::collect::{MAX_MEMORY_BYTES, PERCENT, Problems};
 use crate::host::Host;
-use crate::host::fs::Folder;
+use crate::host::fs::{Folder, HeldFiles};
 use crate::text;
 use crate::wire::{DeviceNodes, Ecc, Gpu, MemoryKind, Source, Vendor};
 
 /// Reading a RAS counter queries the hardware.
 const RUNS_PER_RAS_READ: u32 = 3;
 const RUNS_PER_LIMITS_READ: u32 = 6;
+/// Now and then files are opened by name again, in case the name has come to mean another.
+const RUNS_PER_REOPENING: u32 = 30;
+/// Each has about a dozen files open, and an account usually may have 1,024.
+const CARDS_WITH_HELD_FILES: u32 = 16;
 
 #[derive(Debug)]
 pub struct Card {
@@ -21,6 +25,7 @@ pub struct Card {
     name: String,
     driver_version: Option<String>,
     runs: u32,
+    held: HeldFiles,
     memory: Slow<Memory>,
     hwmon: Slow<Option<Hwmon>>,
     ecc: Slow<Option<Ecc>>,
@@ -44,8 +49,9 @@ struct Slow<T> {
 impl<T> Slow<T> {
     fn get(&mut self, attributes: &mut Attributes, read: impl FnOnce(&mut Attributes) -> T) -> &T {
         if !self.is_current {
-            let earlier = std::mem::take(&mut attributes.problems);
+            let (earlier, held) = (std::mem::take(&mut attributes.problems), attributes.held.take());
             self.value = read(attributes);
+            attributes.held = held;
             self.problems = std::mem::replace(&mut attributes.problems, earlier);
             self.is_current = !attributes.refused;
         }
@@ -58,8 +64,8 @@ impl Card {
     pub fn new(host: &Host, address: PciAddress, device: &Folder) -> Self {
         // Only the packaged driver has a version; the kernel's own has none.
         let driver_version = host.read("/sys/module/amdgpu/version").and_then(|version| text::name(&version));
-        let (memory, hwmon, ecc) = Default::default();
-        Self { address, name: names::name_of(host, device), driver_version, runs: 0, memory, hwmon, ecc }
+        let (held, memory, hwmon, ecc) = Default::default();
+        Self { address, name: names::name_of(host, device), driver_version, runs: 0, held, memory, hwmon, ecc }
     }
 
     pub fn read(&mut self, host: &Host, device: &Folder, index: u32, problems: &mut Problems) -> Gpu {
@@ -69,18 +75,24 @@ impl Card {
         self.ecc.is_current &= !is_due(RUNS_PER_RAS_READ);
         self.memory.is_current &= !is_due(RUNS_PER_LIMITS_READ);
         self.hwmon.is_current &= !is_due(RUNS_PER_LIMITS_READ);
+        let reopen = is_due(RUNS_PER_REOPENING) || index >= CARDS_WITH_HELD_FILES;
 
-        let mut attributes = Attributes::new(self.address);
+        let mut held = std::mem::take(&mut self.held);
+        let mut attributes = Attributes::new(self.address, &mut held);
         let mut gpu = Gpu { index: Some(index), ..self.read_memory(host, device, &mut attributes) };
         problems.merge(&attributes.problems);
-        gpu.asleep = is_asleep(device);
+        gpu.asleep = is_asleep(device, &mut held);
         if !gpu.asleep {
-            let mut attributes = Attributes::new(self.address);
+            let mut attributes = Attributes::new(self.address, &mut held);
             self.read_sensors(device, &mut attributes, &mut gpu);
-            gpu.asleep = attributes.refused && is_asleep(device);
+            let Attributes { problems: met, refused, .. } = attributes;
+            gpu.asleep = refused && is_asleep(device, &mut held);
             if !gpu.asleep {
-                problems.merge(&attributes.problems);
+                problems.merge(&met);
             }
+        }
+        if !reopen {
+            self.held = held;
         }
         // Counters cannot move while the card sleeps, so the last ones still hold.
         gpu.ecc = self.ecc.value.clone();
@@ -129,8 +141,8 @@ impl Card {
 }
 
 /// Before Linux 6.13, reading a sensor wakes the card. Reading this does not.
-fn is_asleep(device: &Folder) -> bool {
-    device.attribute("power/runtime_status").is_ok_and(|status| status == "suspended" || status == "suspending")
+fn is_asleep(device: &Folder, held: &mut HeldFiles) -> bool {
+    held.attribute(device, "power/runtime_status").is_ok_and(|status| status == "suspended" || status == "suspending")
 }
 
 fn device_nodes(host: &Host, device: &Folder) -> DeviceNodes {

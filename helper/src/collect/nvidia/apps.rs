@@ -42,12 +42,14 @@ pub fn assign(output: &Output, lost_cards: usize, gpus: &mut [Gpu], problems: &m
     };
     if !finished {
         problems.add(format!("the process query {}", output.summary()));
+    } else if output.cut {
+        problems.add("there are too many processes to list");
     } else if let Some(line) = puzzling {
         problems.add(format!("the process query printed \"{}\"", printable(line, 80)));
     } else if hidden.contains(&true) {
         problems.add("some processes are hidden from this account");
     }
-    let complete = finished && puzzling.is_none() && !unavailable;
+    let complete = finished && !output.cut && puzzling.is_none() && !unavailable;
     for (gpu, hidden) in gpus.iter_mut().zip(hidden) {
         if complete && !hidden && gpu.fault.is_none() {
             gpu.processes.get_or_insert_default();

@@ -104,8 +104,8 @@ impl Fields {
         self.refused.len() > before
     }
 
-    /// Saves a failed query for each unknown field. It costs no core field, and a text that is cut short or is not
-    /// the list at all teaches nothing.
+    /// Saves a failed query for each unknown field. It costs no core field, and a text that is not the list
+    /// teaches nothing.
     pub fn learn_from_help(&mut self, help: &str) {
         let lines = help.lines().filter(|line| line.starts_with('"'));
         let listed: BTreeSet<&str> = lines.flat_map(|line| line.split('"').skip(1).step_by(2)).collect();

@@ -85,6 +85,9 @@ pub fn parse(output: &Output, columns: &[Column], uuid_at: impl Fn(PciAddress) -
         }
     }
 
+    if output.cut {
+        inventory.pass_over("more than could be kept");
+    }
     if !inventory.lost.is_empty() {
         // Older drivers stop at the first card that they cannot reach.
         let accounted_for = inventory.gpus.len() + inventory.lost.len();

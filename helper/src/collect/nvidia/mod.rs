@@ -194,7 +194,7 @@ impl Nvidia {
             }
             if !std::mem::replace(&mut self.driver.help_was_read, true) {
                 match tool.run(&["--help-query-gpu"]) {
-                    Ok(help) if help.code == Some(0) => self.driver.fields.learn_from_help(&help.stdout),
+                    Ok(help) if help.code == Some(0) && !help.cut => self.driver.fields.learn_from_help(&help.stdout),
                     Err(failure @ Failure::TimedOut(_)) => return Err(failure),
                     _ => {}
                 }
