@@ -1,5 +1,8 @@
 //! The gpuyard controller: server and command line. docs/architecture.md has the map.
 
+pub mod failure;
+pub mod health;
+pub mod ingest;
 pub mod cli;
 pub mod clock;
 pub mod data_dir;

@@ -35,6 +35,13 @@ pub enum LinkError {
 }
 
 impl LinkError {
+    pub fn key_to_confirm(&self) -> Option<&HostKey> {
+        match self {
+            Self::HostKeyUnknown(key) | Self::HostKeyChanged(key) => Some(key),
+            _ => None,
+        }
+    }
+
     pub fn state(&self) -> LinkState {
         match self {
             Self::Unreachable(_) => LinkState::Unreachable,

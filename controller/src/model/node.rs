@@ -6,7 +6,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{HostKey, InstalledHelper, LinkState, Mono, NodeHealth, NodeId, Observation, Timestamp};
+use super::units::format_duration;
+use super::{Event, EventType, HostKey, InstalledHelper, LinkState, Mono, NodeHealth, NodeId, Observation, Timestamp};
 
 pub const LOCAL_NODE: &str = "local";
 
@@ -87,4 +88,16 @@ pub struct Cordon {
     pub at: Timestamp,
     /// Set by a drain: the node's holds end then.
     pub drain_deadline: Option<Timestamp>,
+}
+
+impl Cordon {
+    pub fn event(&self) -> Event {
+        let (kind, what) = match self.drain_deadline {
+            Some(deadline) => {
+                (EventType::DrainStarted, format!("draining, with {} left", format_duration(deadline.since(self.at))))
+            }
+            None => (EventType::Cordoned, "cordoned".into()),
+        };
+        Event::new(kind, self.at, format!("{what}: {}", self.reason)).by(&self.by)
+    }
 }

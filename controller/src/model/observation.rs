@@ -61,6 +61,10 @@ impl Observation {
         self.gpus.iter().find(|gpu| gpu.readings.uuid == uuid)
     }
 
+    pub fn uuids(&self) -> impl Iterator<Item = &str> {
+        self.gpus.iter().map(|gpu| gpu.readings.uuid.as_str())
+    }
+
     pub fn gpus_from(&self, source: Source) -> impl Iterator<Item = &ObservedGpu> + Clone {
         self.gpus.iter().filter(move |gpu| gpu.readings.source == source)
     }

@@ -75,8 +75,8 @@ pub struct ReservationPolicy {
     pub default_duration: Span,
     pub max_duration: Span,
     pub max_gpus_per_user: Option<NonZeroU32>,
-    /// How long a hold is unused, or a GPU is used without one, before that is reported.
-    pub report_after: Span,
+    /// How long a hold is unused before it is flagged.
+    pub idle_after: Span,
     pub release_idle_after: Option<Span>,
 }
 
@@ -86,7 +86,7 @@ impl Default for ReservationPolicy {
             default_duration: Span(Duration::from_hours(4)),
             max_duration: Span(Duration::from_hours(7 * 24)),
             max_gpus_per_user: None,
-            report_after: Span(Duration::from_mins(30)),
+            idle_after: Span(Duration::from_mins(30)),
             release_idle_after: None,
         }
     }

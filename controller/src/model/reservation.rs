@@ -148,3 +148,12 @@ pub struct GpuTime {
     /// Held while there were no fresh readings.
     pub unknown: i64,
 }
+
+impl std::ops::AddAssign for GpuTime {
+    fn add_assign(&mut self, more: Self) {
+        *self = Self { held: self.held + more.held, used: self.used + more.used, unknown: self.unknown + more.unknown };
+    }
+}
+
+/// By the hour's start and the user.
+pub type UsageByHour = BTreeMap<(Timestamp, String), GpuTime>;

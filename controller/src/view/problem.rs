@@ -7,7 +7,7 @@ use crate::model::{HostKey, Refusals};
 
 crate::model::words! {
     ProblemCode in "snake_case" {
-        MalformedRequest, InvalidField, BodyTooLarge, UnsupportedMediaType, MethodNotAllowed, RequestTimeout,
+        MalformedRequest, InvalidField, BodyTooLarge, MethodNotAllowed, RequestTimeout,
         Unauthenticated, Forbidden, CrossSiteRequest, NotFound,
         NameTaken, DuplicateMachine, HostKeyUnknown, HostKeyChanged, HostKeyRevoked, Unreachable, AuthFailed,
         HelperFailed, UpgradeFailed, NodeHasReservations, GpuPresent,

@@ -1,0 +1,159 @@
+//! Limits the counts, text and ranges in a sample. An impossible reading becomes unknown.
+
+use std::ops::RangeInclusive;
+
+use crate::wire::{
+    Collector, Gpu, Host, KernelLog, MAX_GPUS, MAX_KERNEL_EVENTS, MAX_PROCESSES_PER_GPU, MemoryKind, Sample, Source,
+    Vendor,
+};
+
+const MAX_TEXT_BYTES: usize = 400;
+const MAX_UUID_BYTES: usize = 128;
+const MAX_LIST_ENTRIES: usize = 16;
+const MAX_BYTES: u64 = 1 << 50;
+const PERCENT: RangeInclusive<f64> = 0.0..=100.0;
+const CELSIUS: RangeInclusive<f64> = -100.0..=200.0;
+const WATTS: RangeInclusive<f64> = 0.0..=20_000.0;
+const SECONDS: RangeInclusive<f64> = 0.0..=1e9;
+
+pub fn apply(sample: &mut Sample) {
+    let Sample { helper_version, hostname, os, arch, boot_id, .. } = sample;
+    texts([helper_version, hostname, os, arch, boot_id]);
+    text(&mut sample.capabilities.gpu_source);
+    sample.collectors.truncate(MAX_LIST_ENTRIES);
+    sample.collectors.shrink_to_fit();
+    sample.collectors.iter_mut().for_each(collector);
+    host(&mut sample.host);
+    kernel_log(&mut sample.kernel_log);
+
+    let listed = std::mem::take(&mut sample.gpus);
+    sample.gpus.reserve(listed.len().min(MAX_GPUS));
+    for mut candidate in listed {
+        if sample.gpus.len() == MAX_GPUS || !is_usable_uuid(&candidate.uuid) {
+            sample.gpus_truncated = true;
+        } else if sample.gpus.iter().all(|kept| kept.uuid != candidate.uuid) {
+            gpu(&mut candidate);
+            sample.gpus.push(candidate);
+        }
+    }
+}
+
+fn is_usable_uuid(uuid: &str) -> bool {
+    (1..=MAX_UUID_BYTES).contains(&uuid.len()) && !uuid.contains(char::is_control)
+}
+
+/// A uuid of this form is safe in `CUDA_VISIBLE_DEVICES`, in a CDI name and in a shell.
+fn is_cuda_uuid(uuid: &str) -> bool {
+    let is_plain = |rest: &str| rest.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
+    uuid.strip_prefix("GPU-").is_some_and(|rest| (1..=96).contains(&rest.len()) && is_plain(rest))
+}
+
+/// Fills in what an older helper leaves out.
+fn identity(gpu: &mut Gpu) {
+    let (vendor, source, memory_kind) = match gpu.uuid.split('-').next() {
+        Some("GPU") => (Vendor::Nvidia, Source::NvidiaSmi, MemoryKind::Vram),
+        Some("AMD") => (Vendor::Amd, Source::AmdgpuSysfs, MemoryKind::Vram),
+        Some("APPLE") => (Vendor::Apple, Source::AppleIoreg, MemoryKind::Unified),
+        _ => Default::default(),
+    };
+    fn fill<T: Default + PartialEq>(field: &mut T, implied: T) {
+        if *field == T::default() {
+            *field = implied;
+        }
+    }
+    fill(&mut gpu.vendor, vendor);
+    fill(&mut gpu.source, source);
+    fill(&mut gpu.memory_kind, memory_kind);
+    gpu.reservation_supported &= is_cuda_uuid(&gpu.uuid)
+        && (gpu.vendor, gpu.source) == (Vendor::Nvidia, Source::NvidiaSmi)
+        && !gpu.mig.as_ref().is_some_and(|mig| mig.enabled);
+}
+
+fn gpu(gpu: &mut Gpu) {
+    identity(gpu);
+    text(&mut gpu.name);
+    texts([&mut gpu.pci_address, &mut gpu.driver_version, &mut gpu.recovery_action]);
+    within(1..=MAX_BYTES, [&mut gpu.memory_total_bytes, &mut gpu.gtt_total_bytes]);
+    within(0..=gpu.memory_total_bytes.unwrap_or(MAX_BYTES), [&mut gpu.memory_used_bytes, &mut gpu.memory_free_bytes]);
+    within(0..=MAX_BYTES, [&mut gpu.gtt_used_bytes, &mut gpu.memory_allocated_bytes]);
+    within(PERCENT, [&mut gpu.utilization_percent, &mut gpu.memory_utilization_percent]);
+    within(0.0..=250.0, [&mut gpu.fan_percent]);
+    within(CELSIUS, [&mut gpu.temperature_c, &mut gpu.memory_temperature_c]);
+    within(WATTS, [&mut gpu.power_watts, &mut gpu.power_limit_watts]);
+    within(0..=100_000, [&mut gpu.fan_rpm, &mut gpu.core_clock_mhz, &mut gpu.memory_clock_mhz]);
+    for channel in capped(&mut gpu.temperatures, MAX_LIST_ENTRIES) {
+        text(&mut channel.label);
+        within(CELSIUS, [&mut channel.temperature_c]);
+        within(40.0..=150.0, [&mut channel.critical_c]);
+    }
+    gpu.processes_truncated |= gpu.processes.as_ref().is_some_and(|processes| processes.len() > MAX_PROCESSES_PER_GPU);
+    for process in gpu.processes.iter_mut().flat_map(|processes| capped(processes, MAX_PROCESSES_PER_GPU)) {
+        texts([&mut process.name, &mut process.user, &mut process.container, &mut process.slurm_job]);
+        within(0..=MAX_BYTES, [&mut process.memory_bytes]);
+        within(SECONDS, [&mut process.running_seconds]);
+    }
+    if let Some(reasons) = &mut gpu.throttle_reasons {
+        capped(reasons, MAX_LIST_ENTRIES);
+    }
+    let instances = gpu.mig.iter_mut().flat_map(|mig| &mut mig.instances);
+    for instance in instances.flat_map(|instances| capped(instances, MAX_LIST_ENTRIES)) {
+        text(&mut instance.uuid);
+        text(&mut instance.profile);
+    }
+    if let Some(nodes) = &mut gpu.device_nodes {
+        texts([&mut nodes.render_node]);
+    }
+}
+
+fn collector(collector: &mut Collector) {
+    texts([&mut collector.message]);
+    within(SECONDS, [&mut collector.age_seconds, &mut collector.run_seconds]);
+    for lost in capped(&mut collector.lost_gpus, MAX_GPUS) {
+        texts([&mut lost.pci_address, &mut lost.uuid]);
+        text(&mut lost.message);
+    }
+}
+
+fn host(host: &mut Host) {
+    within(1..=1 << 20, [&mut host.cpu_count]);
+    within(PERCENT, [&mut host.cpu_percent]);
+    within(1..=MAX_BYTES, [&mut host.memory_total_bytes]);
+    within(0..=host.memory_total_bytes.unwrap_or(MAX_BYTES), [&mut host.memory_available_bytes]);
+    within(SECONDS, [&mut host.uptime_seconds]);
+    host.load_average.take_if(|loads| loads.iter().any(|load| *load < 0.0));
+}
+
+fn kernel_log(log: &mut KernelLog) {
+    texts([&mut log.source, &mut log.message]);
+    for event in capped(&mut log.events, MAX_KERNEL_EVENTS) {
+        texts([&mut event.pci_address, &mut event.uuid]);
+        text(&mut event.message);
+    }
+}
+
+/// Also gives back spare capacity: the fleet's lists stay in memory until the next sample.
+fn capped<T>(list: &mut Vec<T>, most: usize) -> &mut [T] {
+    list.truncate(most);
+    list.shrink_to_fit();
+    list
+}
+
+fn within<T: PartialOrd, const N: usize>(range: RangeInclusive<T>, readings: [&mut Option<T>; N]) {
+    for reading in readings {
+        reading.take_if(|value| !range.contains(value));
+    }
+}
+
+fn texts<const N: usize>(fields: [&mut Option<String>; N]) {
+    fields.into_iter().flatten().for_each(text);
+}
+
+pub fn text(text: &mut String) {
+    if text.len() > MAX_TEXT_BYTES {
+        text.truncate(text.floor_char_boundary(MAX_TEXT_BYTES));
+        text.shrink_to_fit();
+    }
+    if text.contains(char::is_control) {
+        *text = text.replace(char::is_control, " ");
+    }
+}
