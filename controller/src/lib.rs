@@ -1,5 +1,6 @@
 //! The gpuyard controller: server and command line. docs/architecture.md has the map.
 
+pub mod admission;
 pub mod failure;
 pub mod health;
 pub mod ingest;
