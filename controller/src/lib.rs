@@ -1,5 +1,9 @@
 //! The gpuyard controller: server and command line. docs/architecture.md has the map.
 
+pub mod reservations;
+pub mod fleet;
+pub mod accounts;
+pub mod secret;
 pub mod admission;
 pub mod failure;
 pub mod health;

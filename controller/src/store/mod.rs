@@ -1,18 +1,28 @@
 //! The SQLite file: the authority for everything that was acknowledged.
 
+mod accounts;
 mod backup;
 pub(crate) mod checkpoint;
+mod events;
 pub(crate) mod history;
 mod history_expiry;
+mod nodes;
+mod reservations;
 
 use std::ops::{Deref, DerefMut};
 use std::path::Path;
 use std::sync::Arc;
 
+pub use accounts::Session;
+pub use nodes::NodeBatch;
 use parking_lot::Mutex;
+use serde::de::DeserializeOwned;
 use sqlx::sqlite::{SqliteAutoVacuum, SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions};
 use sqlx::{ConnectOptions, SqliteConnection, SqlitePool};
 use tokio::sync::{Mutex as FairMutex, OwnedMutexGuard};
+
+use crate::failure::Failure;
+use crate::view::ProblemCode;
 
 pub const FILE_NAME: &str = "gpuyard.db";
 const READERS: u32 = 3;
@@ -92,6 +102,15 @@ impl Store {
         outcome
     }
 
+    /// Folds the write-ahead log into the file, so that a stopped controller's database is that one file.
+    pub async fn close(&self) {
+        self.readers.close().await;
+        let checkpoint = sqlx::raw_sql("PRAGMA wal_checkpoint(TRUNCATE)");
+        if let Err(error) = checkpoint.execute(&mut self.writer.lock().await.connection).await {
+            tracing::warn!("the write-ahead log is left for the next start: {error}");
+        }
+    }
+
     /// Why the latest write failed, until one succeeds.
     pub fn write_fault(&self) -> Option<String> {
         self.write_fault.lock().clone()
@@ -101,6 +120,17 @@ impl Store {
     pub fn readers(&self) -> &SqlitePool {
         &self.readers
     }
+}
+
+impl From<StoreError> for Failure {
+    fn from(error: StoreError) -> Self {
+        let detail = format!("nothing was changed, because the database failed: {error}. Check the data folder's disk");
+        Self::new(ProblemCode::StorageUnavailable, detail)
+    }
+}
+
+fn from_json_rows<T: DeserializeOwned>(rows: Vec<String>) -> Result<Vec<T>> {
+    Ok(rows.iter().map(|row| serde_json::from_str(row)).collect::<serde_json::Result<_>>()?)
 }
 
 /// SQLite rolls back by itself on a full disk, which sqlx's own transactions lose count of.
