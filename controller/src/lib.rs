@@ -1,5 +1,11 @@
 //! The gpuyard controller: server and command line. docs/architecture.md has the map.
 
+pub mod config;
+pub mod webhook;
+pub mod monitor;
+pub mod doctor;
+pub mod nodes;
+pub mod poll;
 pub mod reservations;
 pub mod fleet;
 pub mod accounts;
