@@ -47,6 +47,11 @@ pub struct Options {
 
 #[derive(Debug, Subcommand)]
 pub enum Command {
+    /// Start the controller: it watches the nodes, and serves the dashboard and the API
+    #[command(
+        after_help = "Policy, webhooks and retention are read at the start from gpuyard.toml in the data folder."
+    )]
+    Serve(crate::config::ServeOptions),
     #[command(flatten)]
     Client(ClientCommand),
     /// Print a completion script for a shell

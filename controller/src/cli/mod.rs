@@ -40,6 +40,10 @@ pub fn main() -> ExitCode {
 
 fn dispatch(options: &Options, command: Command) -> Result<Exit> {
     match command {
+        Command::Serve(serve) => {
+            crate::app::serve(serve, &crate::data_dir::resolve(options.data_dir.clone())?)?;
+            Ok(Exit::Done)
+        }
         Command::Client(command) => with_client(options, async |client| ask_controller(client, command).await),
         Command::Completions { shell } => {
             let mut script = Vec::new();

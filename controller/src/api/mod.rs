@@ -1,0 +1,74 @@
+//! The REST API under /api/v1. Routes and their OpenAPI description come from one registration.
+
+mod accounts;
+mod extract;
+mod gpus;
+mod health;
+mod nodes;
+mod openapi;
+mod problem;
+mod reservations;
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::extract::State;
+use axum::http::HeaderMap;
+use axum::http::header::{ACCEPT, CONTENT_TYPE};
+use axum::response::{IntoResponse, Response};
+pub use extract::{MAX_BODY_BYTES, Params, Segments, read_body};
+pub use problem::status_of;
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use crate::service::{Service, Viewer};
+use crate::view::Format;
+
+pub type Shared = State<Arc<Service>>;
+
+pub fn router() -> Router<Arc<Service>> {
+    let v1 = OpenApiRouter::new()
+        .routes(routes!(accounts::status))
+        .routes(routes!(nodes::list, nodes::add))
+        .routes(routes!(nodes::show, nodes::remove))
+        .routes(routes!(nodes::doctor))
+        .routes(routes!(nodes::confirm_host_key))
+        .routes(routes!(nodes::upgrade))
+        .routes(routes!(nodes::upgrade_outdated))
+        .routes(routes!(gpus::list))
+        .routes(routes!(gpus::show, gpus::forget))
+        .routes(routes!(gpus::history))
+        .routes(routes!(gpus::resources))
+        .routes(routes!(health::conditions))
+        .routes(routes!(health::events))
+        .routes(routes!(health::acknowledge))
+        .routes(routes!(health::cordon_node, health::uncordon_node))
+        .routes(routes!(health::cordon_gpu, health::uncordon_gpu))
+        .routes(routes!(health::drain))
+        .routes(routes!(reservations::check))
+        .routes(routes!(reservations::list, reservations::reserve))
+        .routes(routes!(reservations::show, reservations::extend, reservations::release))
+        .routes(routes!(reservations::renew))
+        .routes(routes!(reservations::usage))
+        .routes(routes!(accounts::tokens, accounts::create_token))
+        .routes(routes!(accounts::revoke_token))
+        .routes(routes!(accounts::sign_in_link))
+        .routes(routes!(accounts::backup));
+    let (router, description) =
+        OpenApiRouter::new().routes(routes!(accounts::healthz)).nest("/api/v1", v1).split_for_parts();
+    let description = axum::body::Bytes::from(openapi::complete(description));
+    let describe = move |_: Viewer| async move { ([(CONTENT_TYPE, "application/json")], description) };
+    router
+        .route("/api/v1/openapi.json", axum::routing::get(describe))
+        .route("/api/{*rest}", axum::routing::any(problem::no_such_route))
+        .method_not_allowed_fallback(problem::no_such_method)
+}
+
+fn wants_csv(format: Option<Format>, headers: &HeaderMap) -> bool {
+    let accepts_csv = || headers.get(ACCEPT).is_some_and(|accept| accept.as_bytes().starts_with(b"text/csv"));
+    format.map_or_else(accepts_csv, |format| format == Format::Csv)
+}
+
+fn csv(table: String) -> Response {
+    ([(CONTENT_TYPE, "text/csv; charset=utf-8")], table).into_response()
+}

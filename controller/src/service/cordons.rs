@@ -1,0 +1,147 @@
+//! What an admin does about a fault: cordon, drain, acknowledge, forget.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::fleet::gpu_of;
+use super::{Admin, Service};
+use crate::failure::{Failure, Result, check_text};
+use crate::model::{Condition, Cordon, Event, EventType};
+use crate::view::{AckOutcome, AckRequest, CordonRequest, DrainRequest, NodeView, ProblemCode};
+use crate::{clock, health};
+
+const USUAL_DRAIN: Duration = Duration::from_hours(1);
+const LONGEST_DRAIN: Duration = Duration::from_hours(366 * 24);
+
+fn new_cordon(admin: &Admin, reason: Option<String>) -> Result<Cordon> {
+    let reason = reason.filter(|reason| !reason.trim().is_empty()).unwrap_or_else(|| "no reason given".into());
+    check_text("reason", &reason)?;
+    Ok(Cordon { reason, by: admin.user.clone(), at: clock::now().wall, drain_deadline: None })
+}
+
+impl Service {
+    /// The node, or with `uuid` one of its GPUs. A drain that is under way goes on.
+    pub async fn cordon(
+        &self,
+        admin: &Admin,
+        name: &str,
+        uuid: Option<&str>,
+        request: CordonRequest,
+    ) -> Result<NodeView> {
+        let node = self.fleet.named(name)?;
+        let cordon = new_cordon(admin, request.reason)?;
+        let mut event = cordon.event().on_gpu(uuid);
+        if let Some(uuid) = uuid {
+            event.message = format!("{} {}", gpu_of(&node, uuid)?.label(), event.message);
+        }
+        let cordoned = self.fleet.edit(node.id, |node| {
+            let record = Arc::make_mut(&mut node.record);
+            let drain_deadline = record.cordon.as_ref().and_then(|earlier| earlier.drain_deadline);
+            match uuid {
+                Some(uuid) => drop(record.gpu_cordons.insert(uuid.into(), cordon.clone())),
+                None => record.cordon = Some(Cordon { drain_deadline, ..cordon.clone() }),
+            }
+            vec![event.clone()]
+        });
+        cordoned.await?;
+        self.view_of(node.id)
+    }
+
+    pub async fn drain(&self, admin: &Admin, name: &str, request: DrainRequest) -> Result<NodeView> {
+        let node = self.fleet.named(name)?;
+        let grace = request.deadline_seconds.map_or(USUAL_DRAIN, Duration::from_secs);
+        if grace > LONGEST_DRAIN {
+            return Err(Failure::invalid("deadline_seconds", "expected at most a year"));
+        }
+        let mut cordon = new_cordon(admin, request.reason)?;
+        cordon.drain_deadline = Some(cordon.at + grace);
+        let drained = self.fleet.edit(node.id, |node| {
+            Arc::make_mut(&mut node.record).cordon = Some(cordon.clone());
+            vec![cordon.event()]
+        });
+        drained.await?;
+        self.settle_now().await;
+        self.view_of(node.id)
+    }
+
+    /// For a node this also ends a drain, and overrules an automatic cordon until a new condition is raised.
+    pub async fn uncordon(&self, admin: &Admin, name: &str, uuid: Option<&str>) -> Result<NodeView> {
+        let node = self.fleet.named(name)?;
+        let what = uuid
+            .map(|uuid| gpu_of(&node, uuid))
+            .transpose()?
+            .map(|gpu| format!("{} ", gpu.label()))
+            .unwrap_or_default();
+        let at = clock::now().wall;
+        let event = Event::new(EventType::Uncordoned, at, format!("{what}uncordoned")).on_gpu(uuid).by(&admin.user);
+        let lifted = self.fleet.edit(node.id, |node| {
+            let record = Arc::make_mut(&mut node.record);
+            let lifted = match uuid {
+                Some(uuid) => record.gpu_cordons.remove(uuid),
+                None => {
+                    let automatic =
+                        record.automatic_cordon.take().inspect(|_| record.automation_overruled_at = Some(at));
+                    record.cordon.take().or(automatic)
+                }
+            };
+            lifted.map(|_| event.clone()).into_iter().collect()
+        });
+        lifted.await?;
+        self.settle_now().await;
+        self.view_of(node.id)
+    }
+
+    pub async fn acknowledge(&self, admin: &Admin, name: &str, request: AckRequest) -> Result<AckOutcome> {
+        let node = self.fleet.named(name)?;
+        request.uuid.as_deref().map(|uuid| gpu_of(&node, uuid)).transpose()?;
+        let is_asked_for = |condition: &&Condition| {
+            request.kind.is_none_or(|kind| condition.subject.kind == kind)
+                && (request.uuid.is_none() || condition.subject.uuid == request.uuid)
+        };
+        let chosen: Vec<_> = node.health.conditions.iter().filter(is_asked_for).collect();
+        // Only what the admin can have seen: not one that is raised, or grows worse, meanwhile.
+        let is_chosen = |condition: &Condition| {
+            chosen.iter().any(|seen| (&seen.subject, seen.severity) == (&condition.subject, condition.severity))
+        };
+        let at = clock::now().wall;
+        let acknowledged = self.fleet.edit(node.id, |node| {
+            health::acknowledge(Arc::make_mut(&mut node.health), &node.observation, is_chosen, &admin.user, at)
+        });
+        acknowledged.await?;
+        let marked = chosen.iter().map(|condition| Condition {
+            acknowledged_by: condition.acknowledged_by.clone().or_else(|| Some(admin.user.clone())),
+            ..(*condition).clone()
+        });
+        let (cleared, still_present) = marked.partition(|condition| condition.clears_on_ack);
+        Ok(AckOutcome { cleared, still_present })
+    }
+
+    /// For a card that has been taken out.
+    pub async fn forget_gpu(&self, admin: &Admin, name: &str, uuid: &str) -> Result<()> {
+        let node = self.fleet.named(name)?;
+        let (gpu, now) = (gpu_of(&node, uuid)?, clock::now());
+        let is_unlisted = gpu.missing || gpu.freshness.is_stale(now) && !node.observation.is_stale(now);
+        if !is_unlisted {
+            return Err(Failure::new(
+                ProblemCode::GpuPresent,
+                format!("{} is not missing; cordon it to keep work off it", gpu.label()),
+            ));
+        }
+        if let Some(hold) = self.reservations.ledger().holds_on(node.id).iter().find(|hold| hold.holds(uuid)) {
+            return Err(Failure::new(
+                ProblemCode::NodeHasReservations,
+                format!("{} holds {}; release that first", hold.id, gpu.label()),
+            ));
+        }
+        let event =
+            Event::new(EventType::GpuForgotten, now.wall, format!("{} forgotten", gpu.label())).on_gpu(Some(uuid));
+        let forgotten = self.fleet.edit(node.id, |node| {
+            Arc::make_mut(&mut node.observation).gpus.retain(|gpu| gpu.readings.uuid != uuid);
+            Arc::make_mut(&mut node.record).gpu_cordons.remove(uuid);
+            let mut events = health::forget_gpu(Arc::make_mut(&mut node.health), uuid, now.wall);
+            events.push(event.clone().by(&admin.user));
+            events
+        });
+        forgotten.await
+    }
+}

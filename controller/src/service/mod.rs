@@ -1,0 +1,97 @@
+//! Each thing that a person or a program can do, once. The API and the pages are two faces of this.
+
+mod cordons;
+mod fleet;
+mod reservations;
+mod roles;
+mod views;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+pub use roles::{Admin, Member, User, Viewer};
+pub use views::{Snapshot, by_name};
+
+use crate::accounts::{Accounts, LINK_LIFE};
+use crate::clock;
+use crate::failure::{Failure, Result};
+use crate::fleet::Fleet;
+use crate::history::History;
+use crate::model::Token;
+use crate::monitor::Monitor;
+use crate::nodes::Nodes;
+use crate::reservations::Reservations;
+use crate::store::Store;
+use crate::view::{CreatedToken, NewToken, ProblemCode, SignInLink, Status};
+
+/// How this controller was started.
+pub struct Site {
+    pub data_dir: PathBuf,
+    /// Such as `http://127.0.0.1:7420`.
+    pub url: String,
+    pub port: u16,
+    pub is_tls: bool,
+    pub public_read: bool,
+    pub demo: bool,
+}
+
+pub struct Service {
+    pub site: Site,
+    pub accounts: Accounts,
+    pub fleet: Arc<Fleet>,
+    pub nodes: Nodes,
+    pub reservations: Arc<Reservations>,
+    pub monitor: Arc<Monitor>,
+    pub history: History,
+    pub store: Store,
+}
+
+impl Service {
+    pub fn status(&self, viewer: &Viewer) -> Status {
+        Status {
+            version: env!("CARGO_PKG_VERSION").into(),
+            time: clock::now().wall,
+            interval_seconds: self.fleet.interval.as_secs_f64(),
+            demo: self.site.demo,
+            storage_fault: self.store.write_fault(),
+            automation_stopped: self.monitor.automation_stopped(),
+            caller: (**viewer).clone(),
+        }
+    }
+
+    pub fn sign_in_link(&self, member: &Member) -> SignInLink {
+        let path = format!("/login/{}", self.accounts.new_sign_in_code(member));
+        SignInLink { url: format!("{}{path}", self.site.url), path, expires_at: clock::now().wall + LINK_LIFE }
+    }
+
+    pub fn tokens(&self, _: &Admin) -> Vec<Token> {
+        self.accounts.tokens()
+    }
+
+    pub async fn create_token(&self, admin: &Admin, new: NewToken) -> Result<CreatedToken> {
+        self.accounts.create_token(new, &admin.user).await
+    }
+
+    pub async fn revoke_token(&self, admin: &Admin, id: &str) -> Result<()> {
+        self.accounts.revoke_token(id, &admin.user).await
+    }
+
+    /// A copy of the database in a file that has no name any more, so that nothing is left behind.
+    pub async fn backup(&self, _: &Admin) -> Result<tokio::fs::File> {
+        let copied = async {
+            self.history.flush().await?;
+            self.fleet.save(usize::MAX).await?;
+            self.reservations.save_usage().await?;
+            let scratch = tempfile::Builder::new().prefix("backup-").tempdir_in(&self.site.data_dir)?;
+            let copy = scratch.path().join(crate::store::FILE_NAME);
+            self.store.backup_to(&copy).await?;
+            anyhow::Ok(tokio::fs::File::open(copy).await?)
+        };
+        copied.await.map_err(|error| {
+            Failure::new(
+                ProblemCode::StorageUnavailable,
+                format!("the copy, which needs room in the data folder, failed: {error}"),
+            )
+        })
+    }
+}

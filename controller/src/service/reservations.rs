@@ -1,0 +1,157 @@
+//! Checking, reserving, and what was held.
+
+use std::sync::Arc;
+
+use super::{Service, User, Viewer};
+use crate::admission::{self, World};
+use crate::clock;
+use crate::failure::{Failure, Result};
+use crate::model::units::parse_duration;
+use crate::model::{Caller, Reservation, ReservationRequest, ReservationState};
+use crate::view::{
+    CheckOutcome, Extension, Placement, ProblemCode, ReservationFilter, ReservationView, StateFilter, Usage,
+};
+
+const MAX_KEY_BYTES: usize = 255;
+const ENDED_LISTED: u32 = 1000;
+
+impl Service {
+    /// Reads memory only, and holds nothing.
+    pub fn check(&self, viewer: &Viewer, request: &ReservationRequest) -> Result<CheckOutcome> {
+        let snapshot = self.moment();
+        let world = World { nodes: &snapshot.nodes, policy: &self.reservations.policy, now: snapshot.now };
+        admission::validate(request, world)?;
+        Ok(match admission::decide(request, &viewer.user, &viewer.unix_user, world, &snapshot.ledger) {
+            Ok(placed) => CheckOutcome {
+                eligible: true,
+                placement: Some(Placement { node: placed.node, gpus: placed.gpus }),
+                refusals: Default::default(),
+            },
+            Err(refusals) => CheckOutcome { eligible: false, placement: None, refusals },
+        })
+    }
+
+    pub async fn reserve(
+        &self,
+        user: &User,
+        request: ReservationRequest,
+        key: Option<String>,
+    ) -> Result<ReservationView> {
+        if key.as_ref().is_some_and(|key| !(1..=MAX_KEY_BYTES).contains(&key.len())) {
+            return Err(Failure::invalid("Idempotency-Key", format!("expected 1 to {MAX_KEY_BYTES} characters")));
+        }
+        let reservation = self.reservations.reserve(request, key, user).await?;
+        Ok(self.moment().reservation(&reservation))
+    }
+
+    /// Holds by age, then the queue in its order, then ended ones from the latest.
+    pub async fn list_reservations(&self, _: &Viewer, filter: &ReservationFilter) -> Result<Vec<ReservationView>> {
+        let wanted = filter.state.unwrap_or(StateFilter::Active);
+        let snapshot = self.moment();
+        let is_wanted = |live: &&Arc<Reservation>| {
+            let node = live.grant.as_ref().map(|grant| &grant.node).or(live.request.node.as_ref());
+            let is_in_state = match wanted {
+                StateFilter::Active => live.state == ReservationState::Active,
+                StateFilter::Waiting => live.state == ReservationState::Waiting,
+                StateFilter::Live | StateFilter::All => true,
+                StateFilter::Ended => false,
+            };
+            is_in_state
+                && filter.user.as_ref().is_none_or(|user| live.user == *user)
+                && filter.node.as_ref().is_none_or(|name| node.is_some_and(|node| node.eq_ignore_ascii_case(name)))
+        };
+        let mut live: Vec<_> = snapshot.ledger.live().filter(is_wanted).collect();
+        live.sort_by_key(|live| (live.grant.is_none(), live.arrival));
+        let mut views: Vec<_> = live.into_iter().map(|live| snapshot.reservation(live)).collect();
+        if matches!(wanted, StateFilter::Ended | StateFilter::All) {
+            let ended =
+                self.store.ended_reservations(filter.user.as_deref(), filter.node.as_deref(), ENDED_LISTED).await?;
+            views.extend(ended.iter().map(|ended| snapshot.reservation(ended)));
+        }
+        Ok(views)
+    }
+
+    /// A waiter's own look is its sign of life, and collects its grant.
+    pub async fn reservation(&self, viewer: &Viewer, id: &str) -> Result<ReservationView> {
+        let reservation = self.reservations.get(id).await?;
+        let awaits_holder =
+            reservation.grant.is_none() || reservation.request.lease().is_none() && reservation.renew_by.is_some();
+        match User::try_from((**viewer).clone()) {
+            Ok(holder) if holder.user == reservation.user && reservation.is_live() && awaits_holder => {
+                self.renew(&holder, id).await
+            }
+            _ => Ok(self.moment().reservation(&reservation)),
+        }
+    }
+
+    pub async fn renew(&self, user: &User, id: &str) -> Result<ReservationView> {
+        let renewed = self.reservations.take_turn(|turn| turn.renew(id, user)).await?;
+        self.changed_or_ended(renewed, id, user).await
+    }
+
+    pub async fn extend(&self, user: &User, id: &str, extension: &Extension) -> Result<ReservationView> {
+        let extended = self.reservations.take_turn(|turn| {
+            turn.settle();
+            turn.extend(id, extension, user)
+        });
+        let view = self.changed_or_ended(extended.await?, id, user).await?;
+        match &view.end_message {
+            Some(why) => {
+                Err(Failure::new(ProblemCode::ReservationNotActive, format!("{id} has ended ({why}); reserve again")))
+            }
+            None => Ok(view),
+        }
+    }
+
+    /// Releasing twice succeeds.
+    pub async fn release(&self, user: &User, id: &str) -> Result<ReservationView> {
+        let released = self.reservations.take_turn(|turn| {
+            turn.settle();
+            turn.release(id, user)
+        });
+        self.changed_or_ended(released.await?, id, user).await
+    }
+
+    async fn changed_or_ended(
+        &self,
+        changed: Option<Arc<Reservation>>,
+        id: &str,
+        caller: &Caller,
+    ) -> Result<ReservationView> {
+        let reservation = match changed {
+            Some(changed) => changed,
+            None => self.reservations.get(id).await?,
+        };
+        admission::check_may_change(&reservation, caller)?;
+        Ok(self.moment().reservation(&reservation))
+    }
+
+    /// After a change that is stored already. If this fails, the next tick tries again.
+    pub(super) async fn settle_now(&self) {
+        if let Err(error) = self.reservations.settle().await {
+            tracing::warn!("{error}");
+        }
+    }
+
+    /// `since` is a duration back from now, or a time.
+    pub async fn usage(&self, _: &Viewer, since: Option<&str>) -> Result<Vec<Usage>> {
+        let since = since.unwrap_or("30d");
+        let midnight = || format!("{since}T00:00:00Z").parse();
+        let since = since
+            .parse()
+            .or_else(|_| midnight())
+            .or_else(|_| parse_duration(since).map(|span| clock::now().wall - span));
+        let since =
+            since.map_err(|_| Failure::invalid("since", "expected a duration such as 30d, a date or a time"))?;
+        // On a full disk, what is stored still answers.
+        let _ = self.reservations.save_usage().await;
+        let hours = |milliseconds: i64| (milliseconds as f64 / 3.6).round() / 1e6;
+        let rows = self.store.usage_since(since).await?.into_iter().map(|(user, time)| Usage {
+            user,
+            gpu_hours_held: hours(time.held),
+            gpu_hours_used: hours(time.used),
+            gpu_hours_unknown: hours(time.unknown),
+        });
+        Ok(rows.collect())
+    }
+}
