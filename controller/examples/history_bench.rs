@@ -1,7 +1,7 @@
 //! Records made-up readings through the real recorder, faster than real time, and prints what they cost as JSON.
 //!
-//! `cargo run --release --example history_bench -- --gpus 8 --hours 720` gives the size and the query times;
-//! `--gpus 8000 --hours 4` gives the processor time, the memory and the wait for the writer.
+//! `cargo run --release --example history_bench -- --gpus 8 --hours 720 --ticks-per-round 60` gives the size and the
+//! query times; `--gpus 8000 --hours 4` gives the processor time, the memory and the wait for the writer.
 
 use std::fs::File;
 use std::io::{BufWriter, Write};
@@ -29,6 +29,9 @@ struct Settings {
     gpus: usize,
     #[arg(long, default_value_t = 24)]
     hours: u32,
+    /// A controller flushes after each tick of 5 s. More makes a long run quick, and its processor time meaningless.
+    #[arg(long, default_value_t = 1)]
+    ticks_per_round: u32,
     /// Also write the same readings here, for `promtool tsdb create-blocks-from openmetrics`.
     #[arg(long)]
     openmetrics: Option<PathBuf>,
@@ -176,7 +179,9 @@ async fn main() -> Result<()> {
                 let node = number / GPUS_PER_NODE;
                 history.record(node as NodeId + 1, &gpu.uuid, sampled_at(start.wall, node, tick), gpu);
             }
-            history.round(start + INTERVAL * (tick + 1)).await?;
+            if tick.is_multiple_of(settings.ticks_per_round) {
+                history.round(start + INTERVAL * (tick + 1)).await?;
+            }
             seconds += processor_seconds() - before;
         }
         done.set(true);

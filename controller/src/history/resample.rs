@@ -20,6 +20,8 @@ pub const MAX_POINTS: usize = 5000;
 const MAX_DECODED_SAMPLES: i64 = 1_000_000;
 const ROUND_STEPS_SECONDS: [i64; 17] =
     [1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10_800, 21_600, 43_200];
+/// The longest that a collector's run can take.
+const SLOWEST_PACE: i64 = 150_000;
 const DAY: i64 = 24 * HOUR;
 const LONGEST_STEP: i64 = 3660 * DAY;
 
@@ -129,14 +131,20 @@ impl Plan {
     }
 
     fn series(&self, resolution: Resolution, step: i64, mut items: Vec<Point>) -> Series {
-        // A gap is a time in which the GPU would have been shown as stale, and that leaves a bucket empty.
-        let longest_stride = step.max(self.interval * i64::from(STALE_AFTER_PERIODS));
-        for next in 1..items.len() {
-            items[next].after_gap = items[next].time.0 - items[next - 1].time.0 > longest_stride;
-        }
+        mark_gaps(&mut items, step.max(self.interval * i64::from(STALE_AFTER_PERIODS)));
         let Range { from, to, step: asked } = self.range;
         let step_widened = resolution == Resolution::Buckets && asked.is_some_and(|asked| millis(asked) < step);
         Series { from, to, resolution, step_seconds: step as f64 / 1000.0, step_widened, items }
+    }
+}
+
+/// A stride longer than `usual` is a gap, unless one beside it is about as long: that is a slow collector's pace.
+fn mark_gaps(items: &mut [Point], usual: i64) {
+    let strides: Vec<i64> = items.windows(2).map(|pair| pair[1].time.0 - pair[0].time.0).collect();
+    for (index, &stride) in strides.iter().enumerate() {
+        let is_alike = |&other: &i64| other > usual && other.max(stride) < 2 * other.min(stride);
+        let is_pace = [index.wrapping_sub(1), index + 1].iter().filter_map(|&beside| strides.get(beside)).any(is_alike);
+        items[index + 1].after_gap = stride > usual && !(is_pace && stride <= SLOWEST_PACE);
     }
 }
 
