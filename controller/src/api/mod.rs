@@ -4,6 +4,7 @@ mod accounts;
 mod extract;
 mod gpus;
 mod health;
+mod metrics;
 mod nodes;
 mod openapi;
 mod problem;
@@ -54,8 +55,11 @@ pub fn router() -> Router<Arc<Service>> {
         .routes(routes!(accounts::revoke_token))
         .routes(routes!(accounts::sign_in_link))
         .routes(routes!(accounts::backup));
-    let (router, description) =
-        OpenApiRouter::new().routes(routes!(accounts::healthz)).nest("/api/v1", v1).split_for_parts();
+    let (router, description) = OpenApiRouter::new()
+        .routes(routes!(accounts::healthz))
+        .routes(routes!(metrics::scrape))
+        .nest("/api/v1", v1)
+        .split_for_parts();
     let description = axum::body::Bytes::from(openapi::complete(description));
     let describe = move |_: Viewer| async move { ([(CONTENT_TYPE, "application/json")], description) };
     router

@@ -52,6 +52,12 @@ pub enum Command {
         after_help = "Policy, webhooks and retention are read at the start from gpuyard.toml in the data folder."
     )]
     Serve(crate::config::ServeOptions),
+    /// Try gpuyard on a made-up fleet, which is deleted when it stops
+    Demo {
+        /// Where to serve the dashboard and the API
+        #[arg(long, value_name = "ADDRESS:PORT", default_value = "127.0.0.1:7420", value_parser = crate::config::parse_address)]
+        listen: std::net::SocketAddr,
+    },
     #[command(flatten)]
     Client(ClientCommand),
     /// Print a completion script for a shell

@@ -44,6 +44,10 @@ fn dispatch(options: &Options, command: Command) -> Result<Exit> {
             crate::app::serve(serve, &crate::data_dir::resolve(options.data_dir.clone())?)?;
             Ok(Exit::Done)
         }
+        Command::Demo { listen } => {
+            crate::app::runtime()?.block_on(crate::demo::run(listen))?;
+            Ok(Exit::Done)
+        }
         Command::Client(command) => with_client(options, async |client| ask_controller(client, command).await),
         Command::Completions { shell } => {
             let mut script = Vec::new();

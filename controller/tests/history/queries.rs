@@ -42,7 +42,9 @@ async fn a_null_is_not_a_zero_and_a_gap_is_marked() {
 async fn a_slow_collectors_pace_is_no_gap() {
     let folder = tempfile::tempdir().unwrap();
     let recorded = Recorded::create(folder.path()).await;
-    [0, 25, 52, 75, 200, 225, 250, 850, 1450].into_iter().for_each(|at| recorded.watts("gpu", START + at * SECOND, 1.0));
+    [0, 25, 52, 75, 200, 225, 250, 850, 1450]
+        .into_iter()
+        .for_each(|at| recorded.watts("gpu", START + at * SECOND, 1.0));
     let series = recorded.query("gpu", START, START + HOUR, None).await;
     let after_gaps = series.items.iter().filter(|point| point.after_gap).map(|point| (point.time.0 - START) / SECOND);
     assert_eq!(after_gaps.collect::<Vec<_>>(), [200, 850, 1450]);
