@@ -6,7 +6,7 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, CommandFactory, Parser, Subcommand};
 use strum::VariantArray;
 
-use super::{account, backup, cordon, env, events, gpus, health, node, reservations, reserve, usage};
+use super::{account, backup, cordon, env, events, gpus, health, node, reservations, reserve, run, usage};
 use crate::model::units::parse_duration;
 
 const FIRST_STEPS: &str = "\
@@ -76,6 +76,7 @@ pub enum ClientCommand {
     Gpus(gpus::Gpus),
     Check(reserve::Check),
     Reserve(reserve::Reserve),
+    Run(Box<run::Run>),
     Reservations(reservations::Reservations),
     Extend(reservations::Extend),
     Release(reservations::Release),

@@ -15,6 +15,8 @@ pub enum Exit {
     /// Refused, or unhealthy.
     Refused,
     Error,
+    /// A job's own.
+    Status(u8),
     /// Die of this signal, so that a calling shell stops its script or loop as it would for any other program.
     Signal(Signal),
 }
@@ -40,6 +42,7 @@ impl Exit {
             Self::Done => 0,
             Self::Refused => 1,
             Self::Error => 2,
+            Self::Status(status) => status,
             Self::Signal(signal) => signals::die_of(signal),
         })
     }

@@ -19,6 +19,7 @@ mod node_show;
 mod output;
 mod reservations;
 mod reserve;
+mod run;
 mod signals;
 mod table;
 mod usage;
@@ -77,6 +78,7 @@ async fn ask_controller(client: &Client, command: ClientCommand) -> Result<Exit>
         ClientCommand::Gpus(args) => args.run(client).await,
         ClientCommand::Check(args) => args.run(client).await,
         ClientCommand::Reserve(args) => args.run(client).await,
+        ClientCommand::Run(args) => args.run(client).await,
         ClientCommand::Reservations(args) => args.run(client).await,
         ClientCommand::Extend(args) => args.run(client).await,
         ClientCommand::Release(args) => args.run(client).await,

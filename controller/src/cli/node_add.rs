@@ -21,6 +21,8 @@ use crate::model::units::counted;
 use crate::view::{NewNode, NodeView, Problem, ProblemCode};
 
 const HOSTS_AT_ONCE: usize = 16;
+/// A request takes only a few. With more, each host gets those that it turns out to need.
+const FINGERPRINTS_SENT_UNASKED: usize = 8;
 
 /// Add machines that the controller can ssh into
 #[derive(Debug, Args)]
@@ -120,7 +122,9 @@ impl Add {
         ensure!(self.name.is_none() || hosts.len() == 1, "--name names one node, and {} hosts were given", hosts.len());
         try_the_untried(client, &mut hosts).await?;
         // Confirming a jump host's key can bring the keys behind it into view.
-        while output::can_ask() && review(&mut hosts)? {
+        while confirm(&mut hosts, |key| self.fingerprints.contains(&key.fingerprint))
+            || output::can_ask() && review(&mut hosts)?
+        {
             try_the_untried(client, &mut hosts).await?;
         }
         report(client, &hosts)?;
@@ -148,8 +152,8 @@ impl Add {
             destination,
             name: self.name.clone(),
             accept_new: self.accept_new,
-            fingerprint: self.fingerprints.first().cloned(),
-            fingerprints: self.fingerprints.clone(),
+            fingerprint: None,
+            fingerprints: self.fingerprints.iter().take(FINGERPRINTS_SENT_UNASKED).cloned().collect(),
         };
         Host { request, outcome: None }
     }
@@ -222,16 +226,19 @@ fn review(hosts: &mut [Host]) -> Result<bool> {
     }
     output::note(format!("The controller has not seen {} before:", counted(keys.len(), "host key")));
     key_table(&keys).note();
-    if !output::confirm(if keys.len() == 1 { "Trust it?" } else { "Trust them all?" })? {
-        return Ok(false);
-    }
-    for host in hosts {
-        if let Some(fingerprint) = host.unknown_key().map(|key| key.fingerprint.clone()) {
+    let question = if keys.len() == 1 { "Trust it?" } else { "Trust them all?" };
+    Ok(output::confirm(question)? && confirm(hosts, |_| true))
+}
+
+/// Whether there are hosts to try again.
+fn confirm(hosts: &mut [Host], is_trusted: impl Fn(&HostKey) -> bool) -> bool {
+    for host in hosts.iter_mut() {
+        if let Some(fingerprint) = host.unknown_key().filter(|key| is_trusted(key)).map(|key| key.fingerprint.clone()) {
             host.request.fingerprints.push(fingerprint);
             host.outcome = None;
         }
     }
-    Ok(true)
+    hosts.iter().any(|host| host.outcome.is_none())
 }
 
 fn report(client: &Client, hosts: &[Host]) -> Result<()> {

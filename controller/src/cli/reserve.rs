@@ -50,7 +50,7 @@ pub struct Wanted {
 }
 
 impl Wanted {
-    pub async fn resolve(self, client: &Client) -> Result<ReservationRequest> {
+    pub async fn resolve(&self, client: &Client) -> Result<ReservationRequest> {
         let mut gpus = Vec::new();
         for gpu in &self.gpus {
             gpus.push(gpu_names::uuid(client, self.node.as_deref(), gpu).await?);
@@ -60,10 +60,10 @@ impl Wanted {
             memory_bytes: self.mem,
             shared: self.shared,
             duration_seconds: self.duration,
-            node: self.node,
+            node: self.node.clone(),
             gpus: Some(gpus).filter(|gpus| !gpus.is_empty()),
-            model: self.model,
-            note: self.note,
+            model: self.model.clone(),
+            note: self.note.clone(),
             wait_seconds: self.wait.filter(|seconds| *seconds > 0),
             lease_seconds: None,
             use_uuids: self.uuids,

@@ -1,10 +1,15 @@
 //! Catching the signals that would end this program, and dying of one afterwards.
 
 use std::io;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::Poll;
 
 use rustix::process::Signal;
 use tokio::signal::unix::{self, SignalKind};
+
+const THAT_END_A_PROGRAM: [Signal; 4] = [Signal::INT, Signal::TERM, Signal::HUP, Signal::QUIT];
+
+static WAS_TYPED: AtomicBool = AtomicBool::new(false);
 
 /// While this lives, and after it, these signals no longer end the program by themselves.
 pub struct Signals(Vec<(Signal, unix::Signal)>);
@@ -12,12 +17,18 @@ pub struct Signals(Vec<(Signal, unix::Signal)>);
 impl Signals {
     /// A signal that is being ignored, as under `nohup`, stays so, and a job inherits that.
     pub fn catch(signals: &[Signal]) -> io::Result<Self> {
-        let listen = |signal: &Signal| Ok((*signal, unix::signal(SignalKind::from_raw(signal.as_raw()))?));
+        let listen = |signal: &Signal| {
+            // Linux gives what the kernel sent a positive code, and what a process sent none.
+            let note_sender = |info: &libc::siginfo_t| WAS_TYPED.store(info.si_code > 0, Ordering::Relaxed);
+            // SAFETY: storing to an atomic is allowed in a signal handler.
+            unsafe { signal_hook_registry::register_sigaction(signal.as_raw(), note_sender) }?;
+            Ok((*signal, unix::signal(SignalKind::from_raw(signal.as_raw()))?))
+        };
         signals.iter().filter(|signal| !is_ignored(**signal)).map(listen).collect::<io::Result<_>>().map(Self)
     }
 
     pub fn that_end_a_program() -> io::Result<Self> {
-        Self::catch(&[Signal::INT, Signal::TERM, Signal::HUP, Signal::QUIT])
+        Self::catch(&THAT_END_A_PROGRAM)
     }
 
     pub async fn next(&mut self) -> Signal {
@@ -27,6 +38,27 @@ impl Signals {
             caught.map_or(Poll::Pending, Poll::Ready)
         })
         .await
+    }
+}
+
+/// Whether the last signal came from the terminal, which sends it to a job in this program's group too.
+pub fn was_typed() -> bool {
+    WAS_TYPED.load(Ordering::Relaxed)
+}
+
+/// Keeps the signals that end a program from `command`. They are blocked, as `ssh` would undo ignoring them.
+pub fn shield(command: &mut tokio::process::Command) {
+    // SAFETY: these calls are allowed between fork and exec, and the set is emptied before it is used.
+    unsafe {
+        command.pre_exec(|| {
+            let mut blocked = std::mem::zeroed();
+            libc::sigemptyset(&mut blocked);
+            for signal in THAT_END_A_PROGRAM {
+                libc::sigaddset(&mut blocked, signal.as_raw());
+            }
+            libc::sigprocmask(libc::SIG_BLOCK, &blocked, std::ptr::null_mut());
+            Ok(())
+        });
     }
 }
 

@@ -1,0 +1,169 @@
+//! One job from start to end: its terminal, its signals, its exit status, and stopping it.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::io::{self, IsTerminal};
+use std::os::unix::process::ExitStatusExt;
+use std::pin::pin;
+use std::process::ExitStatus;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use rustix::process::{Pid, Signal, kill_process};
+use tokio::process::{Child, Command};
+use tokio::time::{Instant, sleep_until};
+
+use super::keeper::Keeper;
+use super::place::Place;
+use super::say;
+use super::ssh::quoted;
+use crate::cli::exit::Exit;
+use crate::cli::output::Text;
+use crate::cli::signals::{self, Signals};
+
+const PARENT_SCRIPT: &str = include_str!("parent.sh");
+/// Past the grace period: for SIGKILL to work, and for word of it to come back.
+const LAST_PATIENCE: Duration = Duration::from_secs(20);
+const SSH_FAILED: i32 = 255;
+
+pub struct Job {
+    pub argv: Vec<OsString>,
+    pub env: BTreeMap<String, String>,
+    /// In the environment of its processes, which is how the keeper finds them.
+    pub key: String,
+    pub grace: Duration,
+    /// A command to run on its machine after it was stopped, for what is not among its processes. May be empty.
+    pub after_stop: Vec<OsString>,
+}
+
+impl Job {
+    /// Runs it to its end, and stops it once `must_stop` is ready.
+    pub async fn supervise(
+        &self,
+        place: &Place,
+        signals: &mut Signals,
+        must_stop: impl Future<Output = ()>,
+    ) -> Result<Exit> {
+        let mut must_stop = pin!(must_stop);
+        let mut keeper = tokio::select! {
+            biased;
+            signal = signals.next() => return Ok(Exit::Signal(signal)),
+            () = &mut must_stop => return Ok(Exit::Refused),
+            keeper = Keeper::start(place, self) => keeper?,
+        };
+        let mut child = match (self.command(place, &keeper).spawn(), place) {
+            (Ok(child), _) => child,
+            (Err(error), Place::Here) => return Ok(self.cannot_start(&error)),
+            (Err(error), Place::Remote { .. }) => return Err(error).context("cannot run ssh"),
+        };
+        if let (Place::Here, Some(pid)) = (place, child.id()) {
+            keeper.order(&format!("watch {pid}")).await;
+        }
+
+        let mut give_up_at = None;
+        let mut was_interrupted = has_terminal();
+        let status = loop {
+            tokio::select! {
+                status = child.wait() => break status?,
+                signal = signals.next() => {
+                    was_interrupted |= signal == Signal::INT;
+                    pass_on(signal, place, &mut keeper, &child).await;
+                }
+                () = &mut must_stop, if give_up_at.is_none() => {
+                    if !keeper.order("stop").await {
+                        send(Signal::TERM, &child);
+                    }
+                    give_up_at = Some(Instant::now() + self.grace + LAST_PATIENCE);
+                }
+                () = sleep_until(give_up_at.unwrap_or_else(Instant::now)), if give_up_at.is_some() => {
+                    send(Signal::KILL, &child);
+                    say(Text::bad("the job has not been seen to end, and may still be running"));
+                    return Ok(Exit::Error);
+                }
+            }
+        };
+
+        // A job that was killed leaves its workers on the GPUs. One that ended by itself may mean to leave something.
+        let was_killed = status.code().is_none_or(|code| code > 128);
+        let is_kept = keeper.order(if was_killed { "stop" } else { "done" }).await;
+        if let (Place::Remote { node, .. }, Some(SSH_FAILED), false) =
+            (place, status.code(), is_kept || give_up_at.is_some())
+        {
+            say(Text::bad(format!("the connection to {node} was lost, which stops the job")));
+        }
+        let last_wait = tokio::time::timeout(self.grace + LAST_PATIENCE, keeper.ended());
+        tokio::select! { _ = last_wait => {}, _ = signals.next() => {} }
+        Ok(exit_of(status, matches!(place, Place::Remote { .. }) && was_interrupted))
+    }
+
+    fn command(&self, place: &Place, keeper: &Keeper) -> Command {
+        let env = self.env.iter().map(|(name, value)| (name.as_str(), value)).chain([("GPUYARD_JOB", &self.key)]);
+        let Place::Remote { ssh, .. } = place else {
+            let mut command = Command::new(&self.argv[0]);
+            command.args(&self.argv[1..]).envs(env);
+            // On a terminal it shares the wrapper's group, so that Ctrl-Z, `fg` and pipelines work as without one.
+            // Elsewhere a group of its own keeps a signal to the wrapper's group from arriving twice.
+            if std::fs::File::open("/dev/tty").is_err() {
+                command.process_group(0);
+            }
+            return command;
+        };
+        let variables = env.chain([("GPUYARD_PARENT", &self.key)]).map(|(name, value)| format!("{name}={value}"));
+        let parent = ["sh", "-c", PARENT_SCRIPT, "gpuyard", &keeper.pid.to_string()].map(String::from);
+        let folder = std::env::current_dir().unwrap_or_else(|_| ".".into());
+        let words = variables.chain(parent).map(OsString::from).chain([folder.into()]).chain(self.argv.iter().cloned());
+        ssh.second(has_terminal(), &[b"exec env ", &quoted(words)[..]].concat())
+    }
+
+    /// As a shell answers.
+    fn cannot_start(&self, error: &io::Error) -> Exit {
+        let program = self.argv[0].display();
+        let (status, cause) = match error.kind() {
+            io::ErrorKind::NotFound => (127, "command not found".into()),
+            _ => (126, error.to_string()),
+        };
+        say(format!("{program}: {cause}"));
+        Exit::Status(status)
+    }
+}
+
+/// A remote terminal mixes stderr into stdout and changes line ends, which no file or pipe should get.
+fn has_terminal() -> bool {
+    io::stdin().is_terminal() && io::stdout().is_terminal() && io::stderr().is_terminal()
+}
+
+fn send(signal: Signal, child: &Child) {
+    if let Some(pid) = child.id().and_then(|pid| Pid::from_raw(pid.cast_signed())) {
+        kill_process(pid, signal).ok();
+    }
+}
+
+/// A signal that ends programs goes to all of the job's processes. SIGUSR1 and SIGUSR2 would kill workers that do
+/// not expect them, so they go to the command alone.
+async fn pass_on(signal: Signal, place: &Place, keeper: &mut Keeper, child: &Child) {
+    let is_here = matches!(place, Place::Here);
+    let order = match signal {
+        Signal::INT | Signal::QUIT if is_here && signals::was_typed() => return,
+        Signal::USR1 | Signal::USR2 if is_here => return send(signal, child),
+        Signal::USR1 => "command USR1",
+        Signal::USR2 => "command USR2",
+        Signal::INT => "all INT",
+        Signal::QUIT => "all QUIT",
+        Signal::HUP => "all HUP",
+        _ => "all TERM",
+    };
+    if !keeper.order(order).await && is_here {
+        send(signal, child);
+    }
+}
+
+/// Over ssh, death by a signal is only a number. After Ctrl-C it becomes a death again, so that a shell's loop ends.
+fn exit_of(status: ExitStatus, may_be_ctrl_c: bool) -> Exit {
+    match (status.code(), status.signal()) {
+        (Some(130), _) if may_be_ctrl_c => Exit::Signal(Signal::INT),
+        (Some(code), _) => Exit::Status(code as u8),
+        (None, signal) => {
+            signal.and_then(Signal::from_named_raw).map_or(Exit::Status(128 + signal.unwrap_or(0) as u8), Exit::Signal)
+        }
+    }
+}

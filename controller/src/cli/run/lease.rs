@@ -1,0 +1,137 @@
+//! Keeping a job's hold alive. Only a person's or a drain's decision ends it: an outage or an expiry never does.
+
+use std::cell::RefCell;
+use std::convert::Infallible;
+use std::time::Duration;
+
+use tokio::sync::Notify;
+
+use super::say;
+use crate::cli::acquire::{ending, new_key, renew};
+use crate::cli::client::{ApiError, Client};
+use crate::cli::output::Text;
+use crate::cli::wording;
+use crate::model::{HoldFlag, ReservationRequest, ReservationState};
+use crate::view::{ProblemCode, ReservationView};
+
+pub const SECONDS: u64 = 30;
+/// Far more often than the lease needs, so that a drain is noticed quickly.
+const RENEW_EVERY: Duration = Duration::from_secs(2);
+const CLAIM_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub struct Lease<'a> {
+    client: &'a Client,
+    hold: RefCell<ReservationView>,
+    taken_away: Notify,
+}
+
+impl<'a> Lease<'a> {
+    pub fn new(client: &'a Client, hold: &ReservationView) -> Self {
+        Self { client, hold: RefCell::new(hold.clone()), taken_away: Notify::new() }
+    }
+
+    /// It changes when the GPUs are claimed again.
+    pub fn id(&self) -> String {
+        self.hold.borrow().id.clone()
+    }
+
+    /// Ready once the job must stop.
+    pub async fn taken_away(&self) {
+        self.taken_away.notified().await;
+    }
+
+    pub async fn keep(&self) -> Infallible {
+        let mut is_failing = false;
+        loop {
+            tokio::time::sleep(RENEW_EVERY).await;
+            let hold = match renew(self.client, &self.id()).await {
+                Ok(answer) => answer.value,
+                // The controller has been restored from a backup that is older than the hold.
+                Err(error) if error.code() == Some(ProblemCode::NotFound) => {
+                    self.claim_again(format!("the controller has no record of {}", self.id()).into()).await;
+                    continue;
+                }
+                Err(error) => {
+                    if !std::mem::replace(&mut is_failing, true) {
+                        let cause = if error.code().is_some() {
+                            error.to_string()
+                        } else {
+                            "the controller does not answer".into()
+                        };
+                        say(Text::warning(format!("cannot renew the hold: {cause}")) + ". The job goes on.");
+                    }
+                    continue;
+                }
+            };
+            if std::mem::take(&mut is_failing) {
+                say("the controller answers again");
+            }
+            match hold.state {
+                ReservationState::Active | ReservationState::Waiting => {
+                    warn_of_changes(&self.hold.replace(hold.clone()), &hold)
+                }
+                ReservationState::Expired => self.claim_again(ending(&hold)).await,
+                ReservationState::Evicted | ReservationState::Released | ReservationState::Cancelled => {
+                    say(ending(&hold) + ". " + Text::bad("Stopping the job."));
+                    self.taken_away.notify_one();
+                    return std::future::pending().await;
+                }
+            }
+        }
+    }
+
+    async fn claim_again(&self, why: Text) {
+        say(why + ". " + Text::warning("The job goes on, and its GPUs are being claimed again."));
+        let (request, key) = (same_gpus(&self.hold.borrow()), new_key());
+        let mut has_said_why_not = false;
+        loop {
+            let call = self.client.post(&["reservations"]).idempotency_key(&key).body(&request);
+            match call.timeout(CLAIM_TIMEOUT).send::<ReservationView>().await {
+                Ok(answer) => {
+                    say(format!("holding them again as {}", answer.value.id));
+                    self.hold.replace(answer.value);
+                    return;
+                }
+                Err(ApiError::Problem { problem, .. }) if !has_said_why_not => {
+                    let refusal = problem.refusals.as_ref().and_then(|refusals| refusals.refusals.first());
+                    let cause = refusal.map_or(&problem.detail, |refusal| &refusal.message);
+                    say(Text::warning("the job has no hold, and keeps asking for one: ") + cause);
+                    has_said_why_not = true;
+                }
+                Err(_) => {}
+            }
+            tokio::time::sleep(RENEW_EVERY).await;
+        }
+    }
+}
+
+/// Naming GPUs claims them even though the job is on them. It has already taken the memory that it needed free.
+fn same_gpus(hold: &ReservationView) -> ReservationRequest {
+    ReservationRequest {
+        node: hold.node.clone(),
+        gpus: Some(hold.gpus.clone()),
+        shared: hold.shared,
+        memory_bytes: hold.memory_bytes.filter(|_| hold.shared),
+        note: hold.note.clone(),
+        lease_seconds: Some(SECONDS),
+        ..ReservationRequest::default()
+    }
+}
+
+fn warn_of_changes(before: &ReservationView, now: &ReservationView) {
+    let node = now.node.as_deref().unwrap_or_default();
+    match now.evict_at {
+        unchanged if unchanged == before.evict_at => {}
+        Some(at) => {
+            say(Text::warning(format!("{node} is being drained: the job will be stopped in {}", wording::until(at))))
+        }
+        None => say(format!("the drain of {node} has been lifted")),
+    }
+    let is_new = |flag| now.flags.contains(&flag) && !before.flags.contains(&flag);
+    if is_new(HoldFlag::Unhealthy) {
+        say(Text::warning(format!("a GPU of this job has a critical fault; see `gpuyard health {node}`")));
+    }
+    if is_new(HoldFlag::ForeignProcess) {
+        say(Text::warning(format!("another user's process is on a GPU of this job; see `gpuyard node show {node}`")));
+    }
+}

@@ -1,0 +1,116 @@
+//! `gpuyard run`: a hold that lasts as long as a command does, here or on another node.
+
+mod job;
+mod keeper;
+mod lease;
+mod place;
+mod ssh;
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::Args;
+use rustix::process::Signal;
+
+use self::job::Job;
+use self::lease::Lease;
+use self::place::Places;
+use super::acquire::{acquire, give_back, new_key};
+use super::args::seconds;
+use super::client::{ApiError, Client};
+use super::exit::{self, Exit};
+use super::output::{self, Text};
+use super::reserve::{Wanted, holding};
+use super::signals::Signals;
+use crate::view::{ProblemCode, ReservationView};
+
+const PASSED_ON: [Signal; 6] = [Signal::INT, Signal::TERM, Signal::HUP, Signal::QUIT, Signal::USR1, Signal::USR2];
+
+/// Hold GPUs, run a command on them, and release them when it ends
+#[derive(Debug, Args)]
+#[command(after_help = "Examples:
+  gpuyard run -n 2 --mem 40G -- python train.py
+  gpuyard run --anywhere --wait 2h --model h100 -- ./evaluate.sh
+  gpuyard run --node lab03 -- bash
+
+The command runs here if this machine is a node with NVIDIA GPUs. Otherwise it runs on the granted
+node through your own ssh, in the same folder if the node has it. The exit status is the command's.")]
+pub struct Run {
+    #[command(flatten)]
+    wanted: Wanted,
+    /// Use any node, even if this machine is one
+    #[arg(long, conflicts_with = "node")]
+    anywhere: bool,
+    /// How long an evicted job has between SIGTERM and SIGKILL
+    #[arg(long, default_value = "30s", value_name = "DURATION", value_parser = seconds)]
+    grace: u64,
+    #[command(flatten)]
+    ssh: ssh::SshOptions,
+    /// The program and its arguments, passed on exactly
+    #[arg(required = true, trailing_var_arg = true, value_hint = clap::ValueHint::CommandWithArguments)]
+    command: Vec<OsString>,
+}
+
+impl Run {
+    pub async fn run(self, client: &Client) -> Result<Exit> {
+        let mut request = self.wanted.resolve(client).await?;
+        request.lease_seconds = Some(lease::SECONDS);
+        let places = Places::fetch(client).await?;
+        let is_open = !self.anywhere && request.node.is_none() && request.gpus.is_none();
+        let here = places.own_node().filter(|_| is_open);
+        request.node = request.node.or(here.map(Into::into));
+
+        let mut signals = Signals::catch(&PASSED_ON)?;
+        let hold = match acquire(client, &request, &mut signals).await {
+            Ok(Ok(held)) => held.value,
+            Ok(Err(exit)) => return Ok(exit),
+            Err(error) => return Ok(refused(&error, client, here)),
+        };
+        say(Text::dim(format!("holding {} as {}", holding(&hold), hold.id)));
+
+        let lease = Lease::new(client, &hold);
+        let supervise = async {
+            let place = places.of(client, &hold, &self.ssh).await?;
+            self.job(&hold).supervise(&place, &mut signals, lease.taken_away()).await
+        };
+        let ended = tokio::select! { ended = supervise => ended, never = lease.keep() => match never {} };
+        give_back(client, &lease.id(), &mut signals).await;
+        ended
+    }
+
+    /// What runs on the granted node, and how it is stopped.
+    fn job(&self, hold: &ReservationView) -> Job {
+        let mut env: BTreeMap<_, _> = hold.env.clone();
+        env.insert("GPUYARD_RESERVATION".into(), hold.id.clone());
+        Job {
+            argv: self.command.clone(),
+            env,
+            key: new_key(),
+            grace: Duration::from_secs(self.grace),
+            after_stop: Vec::new(),
+        }
+    }
+}
+
+fn refused(error: &anyhow::Error, client: &Client, here: Option<&str>) -> Exit {
+    let exit = exit::report(error, client.json);
+    if let Some(here) = here
+        && error.downcast_ref().and_then(ApiError::code) == Some(ProblemCode::Refused)
+    {
+        output::note(format!(
+            "Only this machine ({here}) was tried. Add --anywhere to use any node, or --wait 2h to queue."
+        ));
+    }
+    exit
+}
+
+/// A remark of the wrapper's own, among the job's output.
+fn say(remark: impl Into<Text>) {
+    output::note(Text::bold("gpuyard: ") + remark);
+    // A job, or ssh, may have the terminal in raw mode, where a new line does not start at the left.
+    if rustix::termios::isatty(std::io::stderr()) {
+        rustix::io::write(std::io::stderr(), b"\r").ok();
+    }
+}
