@@ -47,6 +47,9 @@ fn link_steps(node: &NodeView) -> Vec<DoctorStep> {
         LinkState::Unreachable => {
             (0, "Check that the node is up and that ssh reaches it from the controller's account.".into())
         }
+        LinkState::HostKeyChanged if node.offered_host_key.is_none() => {
+            (1, "A revoked key cannot be confirmed: give the machine a new one.".into())
+        }
         LinkState::HostKeyChanged => {
             (1, format!("Check the key on the node itself, then run `gpuyard node trust {name}`."))
         }

@@ -28,6 +28,7 @@ pub mod service;
 mod ssh;
 pub mod store;
 pub mod view;
+mod weak_map;
 pub mod webhook;
 
 pub use gpuyard_helper::wire;

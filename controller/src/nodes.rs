@@ -8,22 +8,26 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use tokio::sync::OwnedMutexGuard;
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
 use crate::clock;
 use crate::failure::{Failure, Result, check_name};
 use crate::fleet::Fleet;
 use crate::ingest::{self, Exchange};
-use crate::link::{Connector, Destination, Helpers, Target, Trust};
-use crate::model::{Event, EventType, LOCAL_NODE, LinkState, Node, NodeId, NodeRecord, Observation};
+use crate::link::{Connection, Connector, Destination, Helpers, LinkError, Target, Trust, printable};
+use crate::model::{Event, EventType, InstalledHelper, LOCAL_NODE, LinkState, Node, NodeId, NodeRecord, Observation};
 use crate::poll::{Poller, Session, target_of, trust_of};
 use crate::view::{NewNode, ProblemCode};
+use crate::weak_map::WeakMap;
 use crate::wire::{CollectorStatus, Sample};
 
 const PATIENCE_WHEN_ADDING: Duration = Duration::from_secs(8);
 /// Two of nvidia-smi's deadlines.
 const PATIENCE_WHEN_UPGRADING: Duration = Duration::from_secs(65);
-const MAX_FINGERPRINTS: usize = 16;
+const PATIENCE_WHEN_REMOVING: Duration = Duration::from_secs(10);
+/// `node add` sends the fingerprints of all its hosts with each.
+const MAX_FINGERPRINTS: usize = 1024;
 
 pub struct Nodes {
     fleet: Arc<Fleet>,
@@ -31,11 +35,20 @@ pub struct Nodes {
     helpers: Arc<Helpers>,
     polls: Mutex<HashMap<NodeId, AbortOnDropHandle<()>>>,
     tasks: TaskTracker,
+    /// By destination. Two actions at once could each delete the helper file that the other has chosen.
+    turns: WeakMap<Option<String>, tokio::sync::Mutex<()>>,
 }
 
 impl Nodes {
     pub fn new(fleet: Arc<Fleet>, connector: Connector, helpers: Arc<Helpers>) -> Self {
-        Self { fleet, connector: Arc::new(connector), helpers, polls: Mutex::default(), tasks: TaskTracker::new() }
+        Self {
+            fleet,
+            connector: Arc::new(connector),
+            helpers,
+            polls: Mutex::default(),
+            tasks: TaskTracker::new(),
+            turns: WeakMap::default(),
+        }
     }
 
     pub fn start_polls(&self) {
@@ -77,41 +90,80 @@ impl Nodes {
         let confirmed = checked_fingerprints(new.fingerprint.into_iter().chain(new.fingerprints))?;
         let record =
             NodeRecord { name, destination: destination.as_ref().map(Destination::to_string), ..NodeRecord::default() };
-        let is_same = |node: &&Arc<Node>| {
-            node.record.destination == record.destination
-                && (new.name.is_none() || node.name().eq_ignore_ascii_case(&record.name))
-        };
-        if let Some(node) = self.fleet.nodes().iter().find(is_same) {
+        let _turn = self.turns.get(record.destination.clone(), Default::default).lock_owned().await;
+        let mut same_destination = self.fleet.nodes();
+        same_destination.retain(|node| node.record.destination == record.destination);
+        let is_same = |node: &&Arc<Node>| new.name.is_none() || node.name().eq_ignore_ascii_case(&record.name);
+        let trust = Trust { confirmed, accept_new: new.accept_new, ..Trust::default() };
+        if let Some(node) = same_destination.iter().find(is_same) {
             if node.link.state != LinkState::Ready {
-                self.reconnect(node, confirmed, by).await?;
+                self.reconnect(node, trust, by).await?;
             }
             return Ok((node.id, false));
         }
         self.fleet.check_name_is_free(&record.name)?;
-        let trust = Trust { confirmed, accept_new: new.accept_new, ..Trust::default() };
         let connection = self.connector.connect(&destination.map_or(Target::Local, Target::Ssh), &trust).await?;
-        let mut session = Session::start(connection, None).await?;
+        let helper = connection.install().await?;
+        let added = self.enlist(record, connection.clone(), helper.clone(), by).await;
+        if added.is_err() && same_destination.is_empty() {
+            connection.uninstall(&helper).await;
+        }
+        Ok((added?, true))
+    }
+
+    async fn enlist(
+        &self,
+        record: NodeRecord,
+        connection: Connection,
+        helper: InstalledHelper,
+        by: &str,
+    ) -> Result<NodeId> {
+        let mut session = Session::start(connection, Some(helper)).await?;
         let (sample, exchange) = session.first_full_sample(self.fleet.interval, PATIENCE_WHEN_ADDING).await?;
         let mut record = NodeRecord { added_at: clock::now().wall, ..record };
         session.write_into(&mut record);
         let id =
             self.fleet.add(record, &ingest::observe(sample.clone(), &Observation::default(), exchange), by).await?;
         self.hand_over(id, session, sample, exchange);
-        Ok((id, true))
+        Ok(id)
     }
 
+    /// Never waits for the node. If that was answering, its helper's file is taken away afterwards.
     pub async fn remove(&self, node: &Node, by: &str) -> Result<()> {
         self.fleet.remove(node, by).await?;
-        self.polls.lock().remove(&node.id);
+        let was_polled = self.polls.lock().remove(&node.id).is_some();
+        let turn = self.turns.get(node.record.destination.clone(), Default::default).try_lock_owned();
+        let has_twin = self.fleet.nodes().iter().any(|other| other.record.destination == node.record.destination);
+        if let (Ok(turn), Some(helper)) = (turn, node.record.helper.clone())
+            && was_polled
+            && node.link.state == LinkState::Ready
+            && !has_twin
+        {
+            let (connector, record) = (self.connector.clone(), node.record.clone());
+            self.tasks.spawn(tokio::time::timeout(PATIENCE_WHEN_REMOVING, async move {
+                let _turn = turn;
+                connector.connect(&target_of(&record)?, &trust_of(&record)).await?.uninstall(&helper).await;
+                Ok::<_, LinkError>(())
+            }));
+        }
         Ok(())
     }
 
-    pub async fn confirm_host_key(&self, node: &Node, fingerprint: String, by: &str) -> Result<()> {
-        self.reconnect(node, checked_fingerprints([fingerprint])?, by).await
+    /// Waits until no other action is under way on the node, and gives the node as it is then.
+    async fn take_turn(&self, node: &Node) -> Result<(OwnedMutexGuard<()>, Arc<Node>)> {
+        let turn = self.turns.get(node.record.destination.clone(), Default::default).lock_owned().await;
+        Ok((turn, self.fleet.get(node.id).ok_or_else(|| Failure::not_found("the node has just been removed"))?))
     }
 
-    async fn reconnect(&self, node: &Node, confirmed: Vec<String>, by: &str) -> Result<()> {
-        let trust = Trust { confirmed, ..trust_of(&node.record) };
+    pub async fn confirm_host_key(&self, node: &Node, fingerprint: String, by: &str) -> Result<()> {
+        let trust = Trust { confirmed: checked_fingerprints([fingerprint])?, ..Trust::default() };
+        let (_turn, node) = self.take_turn(node).await?;
+        self.reconnect(&node, trust, by).await
+    }
+
+    /// `given` is what the admin adds to the pinned keys.
+    async fn reconnect(&self, node: &Node, given: Trust, by: &str) -> Result<()> {
+        let trust = Trust { pinned: node.record.host_keys.clone(), ..given };
         let connection = self.connector.connect(&target_of(&node.record)?, &trust).await?;
         let keys = connection.host_keys();
         let pinned = self.fleet.edit(node.id, |node| {
@@ -125,46 +177,52 @@ impl Nodes {
             events
         });
         pinned.await?;
-        let mut session = Session::start(connection, node.record.helper.clone()).await?;
-        let (sample, exchange) = session.ask(self.fleet.interval).await?;
-        self.switch(node.id, &session, None).await?;
-        self.hand_over(node.id, session, sample, exchange);
-        Ok(())
+        let resumed = async {
+            let mut session = Session::start(connection, node.record.helper.clone()).await?;
+            let (sample, exchange) = session.ask(self.fleet.interval).await?;
+            self.switch(node.id, &session, None).await?;
+            self.hand_over(node.id, session, sample, exchange);
+            Ok(())
+        };
+        // The old poll may be asleep for minutes, and blaming the key or the login.
+        resumed.await.inspect_err(|_| self.poll(node.id, None))
     }
 
     /// Pushes this controller's helper, and switches to it only if no collector does worse with it.
     pub async fn upgrade(&self, node: &Node, by: &str) -> Result<()> {
-        let failed = |why: String| {
-            Failure::new(
-                ProblemCode::UpgradeFailed,
-                format!("{} keeps its old helper, as the new one failed: {why}", node.name()),
-            )
-        };
+        let (_turn, node) = self.take_turn(node).await?;
         let connection = self.connector.connect(&target_of(&node.record)?, &trust_of(&node.record)).await?;
-        let mut session = Session::start(connection, None).await.map_err(|error| failed(error.to_string()))?;
-        let trial = session.first_full_sample(self.fleet.interval, PATIENCE_WHEN_UPGRADING).await;
-        let trial = trial.map_err(|error| error.to_string()).and_then(|(sample, exchange)| {
-            // A node that is not answering has nothing to lose.
-            let before = self.fleet.get(node.id).filter(|node| node.link.state == LinkState::Ready);
-            before.and_then(|before| regression(&before.observation, &sample)).map_or(Ok((sample, exchange)), Err)
-        });
-        let (sample, exchange) = match (trial, &node.record.helper) {
-            (Ok(trial), _) => trial,
-            (Err(why), old) => {
-                if let Some(old) = old {
-                    session.connection.tidy(old).await;
+        let (session, sample, exchange) = match self.try_new_helper(node.id, connection.clone()).await {
+            Ok(trial) => trial,
+            Err(why) => {
+                if let Some(old) = &node.record.helper {
+                    connection.tidy(old).await;
                 }
-                return Err(failed(why));
+                let detail = format!("{} keeps its old helper, as the new one failed: {why}", node.name());
+                return Err(Failure::new(ProblemCode::UpgradeFailed, detail));
             }
         };
+        let helper = session.helper.clone();
         let version = sample.helper_version.as_deref().unwrap_or("an unknown version");
-        let message = format!("helper upgraded to {version} ({:.12})", session.helper.sha256);
+        let version = printable(version.as_bytes());
+        let message = format!("helper upgraded to {version:.64} ({:.12})", helper.sha256);
         let event = Event::new(EventType::HelperUpgraded, clock::now().wall, message).by(by);
-        self.switch(node.id, &session, (node.record.helper.as_ref() != Some(&session.helper)).then_some(event)).await?;
-        self.polls.lock().remove(&node.id);
-        session.connection.tidy(&session.helper).await;
+        self.switch(node.id, &session, (node.record.helper.as_ref() != Some(&helper)).then_some(event)).await?;
         self.hand_over(node.id, session, sample, exchange);
+        connection.tidy(&helper).await;
         Ok(())
+    }
+
+    async fn try_new_helper(&self, id: NodeId, connection: Connection) -> anyhow::Result<(Session, Sample, Exchange)> {
+        let mut session = Session::start(connection, None).await?;
+        let (sample, exchange) = session.first_full_sample(self.fleet.interval, PATIENCE_WHEN_UPGRADING).await?;
+        // A node whose helper is not answering has nothing to lose.
+        let before =
+            self.fleet.get(id).filter(|node| matches!(node.link.state, LinkState::Ready | LinkState::Connecting));
+        match before.and_then(|before| regression(&before.observation, &sample)) {
+            Some(worse) => Err(anyhow::Error::msg(printable(worse.as_bytes()))),
+            None => Ok((session, sample, exchange)),
+        }
     }
 
     async fn switch(&self, id: NodeId, session: &Session, event: Option<Event>) -> Result<()> {

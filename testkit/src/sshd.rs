@@ -168,6 +168,10 @@ impl Sshd {
         self.read(&format!("{name}/log"))
     }
 
+    pub fn logins(&self, name: &str) -> usize {
+        self.log(name).matches("Accepted publickey").count()
+    }
+
     /// Starts a stopped node again, at the same address.
     pub fn start(&mut self, name: &str) {
         let (folder, authorized_keys) = (self.path(name), self.path("authorized_keys"));

@@ -101,10 +101,11 @@ fn no_shell(probe: &Answer) -> LinkError {
     ))
 }
 
-pub async fn tidy(shell: &Shell, in_use: &InstalledHelper, claimant: &str) {
-    let tidied = tokio::time::timeout(TIDY_TIMEOUT, shell.run(Script::Tidy, &[&in_use.path, claimant], &[])).await;
+/// Tidies the folder of the helper at `beside`, sparing the one at `keep`.
+pub async fn tidy(shell: &Shell, beside: &str, keep: &str, claimant: &str) {
+    let tidied = tokio::time::timeout(TIDY_TIMEOUT, shell.run(Script::Tidy, &[beside, claimant, keep], &[])).await;
     if !matches!(tidied, Ok(Ok(_))) {
-        tracing::debug!("old helpers beside {} were not tidied", in_use.path);
+        tracing::debug!("old helpers beside {beside} were not tidied");
     }
 }
 

@@ -16,7 +16,7 @@ use shell::Shell;
 use crate::model::{HostKey, InstalledHelper};
 pub use crate::model::{LinkError, retry_delay};
 use crate::ssh::Dialer;
-pub use crate::ssh::{Destination, Trust};
+pub use crate::ssh::{Destination, Trust, printable};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Target {
@@ -64,7 +64,8 @@ impl Connector {
     }
 }
 
-/// It closes when it and its helper channels have been dropped.
+/// It closes when it, its clones and its helper channels have been dropped.
+#[derive(Clone)]
 pub struct Connection {
     shell: Shell,
     host_keys: Vec<HostKey>,
@@ -90,6 +91,11 @@ impl Connection {
 
     /// Deletes the helper files that no node uses any more, as far as it can.
     pub async fn tidy(&self, in_use: &InstalledHelper) {
-        Box::pin(install::tidy(&self.shell, in_use, &self.claimant)).await;
+        Box::pin(install::tidy(&self.shell, &in_use.path, &in_use.path, &self.claimant)).await;
+    }
+
+    /// As `tidy`, for a node that needs no helper any more.
+    pub async fn uninstall(&self, helper: &InstalledHelper) {
+        Box::pin(install::tidy(&self.shell, &helper.path, "", &self.claimant)).await;
     }
 }

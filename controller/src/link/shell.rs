@@ -4,6 +4,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
 use std::process::Stdio;
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::process::{Child, ChildStdin, Command};
@@ -14,6 +15,7 @@ use crate::ssh::{Channel, End, Exit, Inbox, Session};
 
 /// Shell start-up files may print this much before a script's own output.
 pub const MAX_CHATTER_BYTES: usize = 1 << 20;
+const EXIT_GRACE: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy)]
 pub enum Script {
@@ -46,6 +48,7 @@ pub fn is_quotable(word: &str) -> bool {
     !word.contains(|c: char| c.is_control() || matches!(c, '\'' | '!' | '\\'))
 }
 
+#[derive(Clone)]
 pub enum Shell {
     Local { helper_dir: PathBuf },
     Ssh(Arc<Session>),
@@ -149,7 +152,7 @@ impl Process {
     fn local(args: &[&str]) -> std::io::Result<Self> {
         let mut shell = Command::new("/bin/sh");
         // In a group of its own, Ctrl-C reaches only the controller, which then ends it in order.
-        shell.args(args).process_group(0).kill_on_drop(true);
+        shell.args(args).process_group(0);
         let mut child = shell.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
         let (alive, dropped) = oneshot::channel();
         let process = Self { input: Input::Local { stdin: child.stdin.take(), _alive: alive }, output: Arc::default() };
@@ -159,6 +162,8 @@ impl Process {
                 () = deliver(&mut child, &output) => output.close(),
                 _ = dropped => {}
             }
+            // Its stdin is closed now. Given the time, it also ends the tools that it started.
+            tokio::time::timeout(EXIT_GRACE, child.wait()).await.ok();
             child.kill().await
         });
         Ok(process)

@@ -12,12 +12,13 @@ use tokio::time::Instant;
 use super::host_key::Verifier;
 use super::identities::{Configured, KeyFiles};
 use super::known_hosts::KnownHosts;
-use super::limits::{Limits, Shared};
+use super::limits::Limits;
 use super::session::Handshake;
 use super::settings::{Proxy, Settings};
 use super::transport::Transport;
 use super::{Destination, Session, Trust};
-use crate::model::{HostKey, LinkError};
+use crate::model::{HostKey, LinkError, LinkState};
+use crate::weak_map::WeakMap;
 
 const MAX_HOPS: usize = 8;
 const RESOLVERS: usize = 8;
@@ -37,7 +38,7 @@ pub struct Dialer {
     limits: Limits,
     resolvers: Semaphore,
     /// By ProxyJump value. Nodes that connect at the same time resolve their jump hosts once.
-    jump_settings: Shared<String, OnceCell<Settings>>,
+    jump_settings: WeakMap<String, OnceCell<Settings>>,
     /// As many as the SSH configuration has ways to jump.
     jump_hosts: parking_lot::Mutex<HashMap<String, Arc<Mutex<JumpHost>>>>,
 }
@@ -62,7 +63,7 @@ impl Dialer {
             key_files: KeyFiles::new().into(),
             limits: Limits::new(),
             resolvers: Semaphore::new(RESOLVERS),
-            jump_settings: Shared::default(),
+            jump_settings: WeakMap::default(),
             jump_hosts: parking_lot::Mutex::default(),
         }
     }
@@ -184,7 +185,7 @@ impl Dialer {
         let handshake = turn.run(LOGIN_PATIENCE, Handshake::new(transport, verifier)).await.map_err(early)?;
         let offered = handshake.offered();
         turn.run(LOGIN_PATIENCE, handshake.log_in(verifier, identities)).await.map_err(|error| {
-            let key_refused = error.state() == crate::model::LinkState::HostKeyChanged;
+            let key_refused = error.state() == LinkState::HostKeyChanged;
             Failure { error, offered: key_refused.then_some(offered) }
         })
     }

@@ -1,12 +1,13 @@
 //! Limits the connects in flight, so that no sshd drops them and dead hosts do not hold up live ones.
 
-use std::collections::{HashMap, HashSet};
-use std::hash::Hash;
-use std::sync::{Arc, Weak};
+use std::collections::HashSet;
+use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use crate::weak_map::WeakMap;
 
 /// sshd starts to drop connections when 10 have not logged in (MaxStartups).
 const PER_SSHD: usize = 8;
@@ -18,21 +19,21 @@ type Place = (Option<String>, String);
 
 pub struct Limits {
     overall: Arc<Semaphore>,
-    gateways: Shared<String, Semaphore>,
-    addresses: Shared<Place, Semaphore>,
+    gateways: WeakMap<String, Semaphore>,
+    addresses: WeakMap<Place, Semaphore>,
     /// Those that were slow last time queue in a lane of their own, which fills at most half of the shared places.
     slow: Mutex<HashSet<Place>>,
-    slow_lanes: Shared<Option<String>, Semaphore>,
+    slow_lanes: WeakMap<Option<String>, Semaphore>,
 }
 
 impl Limits {
     pub fn new() -> Self {
         Self {
             overall: Semaphore::new(OVERALL).into(),
-            gateways: Shared::default(),
-            addresses: Shared::default(),
+            gateways: WeakMap::default(),
+            addresses: WeakMap::default(),
             slow: Mutex::default(),
-            slow_lanes: Shared::default(),
+            slow_lanes: WeakMap::default(),
         }
     }
 
@@ -80,29 +81,6 @@ impl Turn<'_> {
             slow.clear();
         }
         slow.insert(self.place.clone());
-    }
-}
-
-/// One value per key, for as long as anyone holds it.
-pub struct Shared<K, V>(Mutex<HashMap<K, Weak<V>>>);
-
-impl<K, V> Default for Shared<K, V> {
-    fn default() -> Self {
-        Self(Mutex::default())
-    }
-}
-
-impl<K: Eq + Hash, V> Shared<K, V> {
-    pub fn get(&self, key: K, make: impl FnOnce() -> V) -> Arc<V> {
-        let mut values = self.0.lock();
-        values.get(&key).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let value = Arc::new(make());
-            if values.len() == values.capacity() {
-                values.retain(|_, value| value.strong_count() > 0);
-            }
-            values.insert(key, Arc::downgrade(&value));
-            value
-        })
     }
 }
 

@@ -16,7 +16,7 @@ use Verdict::*;
 impl Lab {
     /// Also checks that no login is tried under a refused key.
     async fn verdict(&self, trust: &Trust) -> Verdict {
-        let logins = || self.sshd.log("lab").matches("Accepted ").count();
+        let logins = || self.sshd.logins("lab");
         let before = logins();
         let verdict = match self.connect_trusting("lab", trust).await {
             Ok(_) => return Accepted,

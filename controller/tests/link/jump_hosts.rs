@@ -11,10 +11,6 @@ impl Lab {
         lab.sshd.configure_client("Host * !bastion\n ProxyJump bastion");
         lab
     }
-
-    fn logins(&self, node: &str) -> usize {
-        self.sshd.log(node).matches("Accepted publickey").count()
-    }
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -54,7 +50,7 @@ async fn a_changed_or_revoked_key_stops_the_way_at_any_hop() {
         lab.sshd.append("known_hosts", &format!("@revoked * {}", lab.sshd.read(&format!("{suspect}/host_key.pub"))));
         let refusal = lab.connect_trusting("lab", &trust).await.err().unwrap();
         assert!(matches!(&refusal, LinkError::HostKeyRevoked(key) if key.fingerprint == fingerprint), "{refusal}");
-        assert_eq!((lab.logins(suspect), lab.logins("lab")), (1, 1));
+        assert_eq!((lab.sshd.logins(suspect), lab.sshd.logins("lab")), (1, 1));
     }
 }
 
@@ -69,7 +65,7 @@ async fn each_node_judges_a_shared_jump_host_for_itself() {
     assert!(matches!(lab.refusal("two").await, LinkError::HostKeyUnknown(_)));
     lab.sshd.append("known_hosts", &format!("@revoked * {}", lab.sshd.read("bastion/host_key.pub")));
     assert!(matches!(lab.connect_trusting("two", &confirmed).await, Err(LinkError::HostKeyRevoked(_))));
-    assert_eq!((lab.logins("bastion"), lab.logins("two")), (1, 0));
+    assert_eq!((lab.sshd.logins("bastion"), lab.sshd.logins("two")), (1, 0));
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -109,7 +105,7 @@ async fn a_node_that_floods_hangs_or_is_down_leaves_its_neighbours_alone() {
         _ = stuck => panic!("the live node waited for a dead one to time out"),
         live = lab.connect("good") => drop(live.unwrap()),
     }
-    assert_eq!(lab.logins("bastion"), 1);
+    assert_eq!(lab.sshd.logins("bastion"), 1);
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -1,5 +1,6 @@
 # shellcheck shell=sh
-# Gives up the claims of node $2 on all helpers but $1, and deletes those that nobody claims. So go broken-off uploads.
+# Gives up the claims of node $2 on the helpers in the folder of $1, except on $3. Then deletes the helpers that nobody
+# claims, and uploads that were broken off.
 
 folder=${1%/*}
 pushed "$1" || exit 0
@@ -10,7 +11,7 @@ claimed() {
 }
 
 for file in "$folder"/gpuyard-helper-*; do
-    [ "$file" = "$1" ] && continue
+    [ "$file" = "$3" ] && continue
     pushed "$file" || continue
     rm -f "$file.used-by-$2"
     claimed "$file".used-by-* || rm -f "$file"
