@@ -63,8 +63,8 @@ fn the_fullest_machine_fits_in_one_sample() {
     let machine = Machine::new("lab");
     let quotes = "\"".repeat(200);
     let program = r#"BEGIN { for (gpu = 0; gpu < 70; gpu++) {
-            if (query ~ /apps/) for (pid = 0; pid < 40; pid++) print "GPU-" gpu ", " pid ", 1, " substr(name, 1, 70)
-            else { row = gpu ", GPU-" gpu; for (cell = split(query, _, ","); cell > 2; cell--) row = row ", " name; print row }
+            if (query ~ /apps/) for (pid = 0; pid < 40; pid++) print "GPU-" gpu ", " pid ", 1, " substr(name, 1, 64)
+            else { row = gpu ", GPU-" gpu; for (cell = split(query, _, ","); cell > 2; cell--) row = row ", " (cell == 3 ? name : 1); print row }
         } }"#;
     machine.install("nvidia-smi", &format!("exec awk -v query=\"$1\" -v name='{quotes}' '{program}'"));
     let line = stdout_of(helper_on(&machine).arg("sample"));

@@ -140,7 +140,7 @@ impl Card {
     }
 }
 
-/// Before Linux 6.13, reading a sensor wakes the card. Reading this does not.
+/// Up to Linux 6.12, reading a sensor wakes the card. Reading this does not.
 fn is_asleep(device: &Folder, held: &mut HeldFiles) -> bool {
     held.attribute(device, "power/runtime_status").is_ok_and(|status| status == "suspended" || status == "suspending")
 }
