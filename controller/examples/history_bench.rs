@@ -27,6 +27,7 @@ const TOTAL_MIB: u64 = 81_559;
 struct Settings {
     #[arg(long, default_value_t = 16)]
     gpus: usize,
+    /// Past 720, samples expire, and the size is no longer that of a sample.
     #[arg(long, default_value_t = 24)]
     hours: u32,
     /// A controller flushes after each tick of 5 s. More makes a long run quick, and its processor time meaningless.

@@ -4,6 +4,7 @@ mod crash;
 mod expiry;
 mod queries;
 mod round_trip;
+mod served;
 
 use std::path::Path;
 use std::time::Duration;

@@ -1,0 +1,101 @@
+//! `gpuyard demo`, run as a new user would.
+
+use std::collections::BTreeSet;
+use std::fs::{self, File};
+use std::process::{Child, Command};
+
+use gpuyard_testkit::{Api, eventually};
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+struct Demo {
+    process: Child,
+    /// Its home, and where it makes its folder.
+    scratch: TempDir,
+    log: tempfile::NamedTempFile,
+}
+
+impl Demo {
+    fn start() -> Self {
+        let (scratch, log) = (tempfile::tempdir().unwrap(), tempfile::NamedTempFile::new().unwrap());
+        let process = Command::new(env!("CARGO_BIN_EXE_gpuyard"))
+            .args(["demo", "--listen", "127.0.0.1:0"])
+            .envs([("TMPDIR", scratch.path()), ("HOME", scratch.path())])
+            .stdout(File::create(&log).unwrap())
+            .spawn()
+            .unwrap();
+        Self { process, scratch, log }
+    }
+
+    /// The rest of the line that it prints with `words`.
+    fn said(&mut self, words: &str) -> String {
+        eventually(words, || {
+            assert_eq!(self.process.try_wait().unwrap(), None);
+            Some(fs::read_to_string(&self.log).unwrap().split_once(words)?.1.split_once('\n')?.0.to_owned())
+        })
+    }
+
+    fn leaves_nothing_after(mut self, signal: Signal) {
+        kill_process(Pid::from_child(&self.process), signal).unwrap();
+        assert!(self.process.wait().unwrap().success());
+        assert_eq!(fs::read_dir(self.scratch.path()).unwrap().count(), 0);
+    }
+}
+
+impl Drop for Demo {
+    fn drop(&mut self) {
+        let _ = self.process.kill();
+        let _ = self.process.wait();
+    }
+}
+
+fn distinct<'a>(items: &'a [Value], field: &str) -> Vec<&'a str> {
+    items.iter().filter_map(|item| item[field].as_str()).collect::<BTreeSet<_>>().into_iter().collect()
+}
+
+#[test]
+fn the_demo_is_a_lively_fleet_that_connects_to_nothing() {
+    let mut demo = Demo::start();
+    let token = fs::read_to_string(format!("{}/admin.token", demo.said("data is in "))).unwrap();
+    let url = demo.said("listening on ");
+    let (visitor, admin) = (Api::new(&url, None), Api::new(&url, Some(token.trim())));
+    assert_eq!(visitor.get("/status").expect(200)["demo"], true);
+
+    let nodes = visitor.get("/nodes").items();
+    assert_eq!(nodes.len(), 13);
+    assert_eq!(distinct(&nodes, "state"), ["ready", "unreachable"]);
+    assert!(nodes.iter().any(|node| node["stale"] == true) && nodes.iter().any(|node| node["gpus"] == json!([])));
+    let gpus = visitor.get("/gpus").items();
+    assert_eq!(distinct(&gpus, "vendor"), ["amd", "apple", "nvidia"]);
+    assert!(gpus.iter().any(|gpu| gpu["reason"] == "mig_enabled"));
+    let faults: Vec<Value> = nodes.iter().flat_map(|node| node["conditions"].as_array().unwrap().clone()).collect();
+    assert_eq!(distinct(&faults, "type"), ["GPU_ECC_ERRORS", "GPU_MISSING", "GPU_THERMAL_THROTTLE", "GPU_XID_FAULT"]);
+    let holds = visitor.get("/reservations?state=live").items();
+    assert_eq!(distinct(&holds, "state"), ["active", "waiting"]);
+    assert_eq!(holds.iter().filter(|hold| hold["flags"] == json!(["idle"])).count(), 1);
+    assert_eq!(holds.iter().filter(|hold| hold["shared"] == true).count(), 1);
+
+    let busy = gpus.iter().find(|gpu| gpu["node"] == "h100-01").unwrap();
+    let route = format!("/nodes/h100-01/gpus/{}/history", busy["uuid"].as_str().unwrap());
+    let added_at = nodes[0]["added_at"].as_str().unwrap();
+    let day = visitor.get(&format!("{route}?from={added_at}&step=5m")).items();
+    assert!(day.len() >= 24 * 12 && day.iter().all(|point| point["after_gap"] == false));
+    let latest = || visitor.get(&route).items().pop().unwrap()["time"].clone();
+    let first = latest();
+    eventually("a new sample comes", || (latest() != first).then_some(()));
+
+    eventually("a GPU is granted", || (admin.post("/reservations", json!({ "count": 2 })).status == 201).then_some(()));
+    for (path, body) in [("/nodes", json!({ "destination": "local" })), ("/nodes/h100-01/helper-upgrade", Value::Null)]
+    {
+        assert!(admin.post(path, body).expect(403)["detail"].as_str().unwrap().contains("demo"));
+    }
+    demo.leaves_nothing_after(Signal::INT);
+}
+
+#[test]
+fn closing_the_terminal_while_it_starts_leaves_nothing() {
+    let mut demo = Demo::start();
+    demo.said("This is a demo");
+    demo.leaves_nothing_after(Signal::HUP);
+}

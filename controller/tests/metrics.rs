@@ -1,0 +1,126 @@
+//! /metrics, as Prometheus and promtool see it, and as docs/metrics.md describes it.
+
+use std::collections::BTreeSet;
+use std::fs::{self, File};
+use std::path::Path;
+use std::process::{Child, Command};
+
+use gpuyard_testkit::{Api, Controller, Machine, eventually};
+use serde_json::{Value, json};
+
+const MANUAL: &str = include_str!("../../docs/metrics.md");
+const HOSTILE_NAME: &str = r#"NVIDIA \"} 1 # {x="é\n\"#;
+
+fn watching(machine: &Machine) -> Controller {
+    Controller::new(env!("CARGO_BIN_EXE_gpuyard")).local(machine).started()
+}
+
+fn scrape_when(api: &Api, what: &str, is_so: impl Fn(&str) -> bool) -> String {
+    eventually(what, || Some(api.send("GET", "/metrics", &[], "").unwrap().text).filter(|text| is_so(text)))
+}
+
+fn value(text: &str, metric: &str, uuid: &str) -> Option<f64> {
+    let line = text.lines().find(|line| line.starts_with(&format!("gpuyard_{metric}{{")) && line.contains(uuid))?;
+    line.rsplit(' ').next()?.parse().ok()
+}
+
+fn yaml_in_manual(first_key: &str) -> &'static str {
+    let blocks = MANUAL.split("```").filter_map(|block| block.strip_prefix("yaml\n"));
+    blocks.into_iter().find(|block| block.starts_with(first_key)).unwrap()
+}
+
+fn promtool(args: &[&str], input: &Path) {
+    let output = Command::new("promtool").args(args).stdin(File::open(input).unwrap()).output();
+    let output = output.expect("promtool is installed");
+    assert!(output.status.success(), "{output:?}");
+}
+
+struct Prometheus(Child);
+
+impl Drop for Prometheus {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
+
+#[test]
+fn unknown_and_stale_readings_are_left_out() {
+    let machine = Machine::new("lab");
+    let (card, amd) = (machine.add_nvidia("NVIDIA L40S", 46_068), machine.add_amd("Radeon", 24_560));
+    card.set("utilization.gpu", 87).set("power.draw", "[N/A]");
+    amd.set("gpu_busy_percent", 0);
+    let controller = watching(&machine);
+    assert_eq!(controller.anonymous().send("GET", "/metrics", &[], "").unwrap().status, 401);
+    let (viewer, uuid) = (controller.user("prometheus", "viewer"), card.uuid());
+
+    let text = scrape_when(&viewer, "the GPU is fresh", |text| value(text, "gpu_stale", &uuid) == Some(0.0));
+    assert_eq!(value(&text, "gpu_utilization_ratio", &uuid), Some(0.87));
+    assert_eq!(value(&text, "gpu_memory_total_bytes", &uuid), Some(46_068.0 * 1_048_576.0));
+    assert_eq!(value(&text, "gpu_power_watts", &uuid), None);
+
+    machine.hang_nvidia();
+    let text = scrape_when(&viewer, "only the NVIDIA GPU is stale", |text| {
+        (value(text, "gpu_stale", &uuid), value(text, "gpu_stale", &amd.uuid())) == (Some(1.0), Some(0.0))
+    });
+    machine.repair_nvidia();
+    let left: BTreeSet<_> =
+        text.lines().filter(|line| line.contains(&uuid)).filter_map(|line| line.split('{').next()).collect();
+    let facts = ["age_seconds", "free", "health", "holds", "info", "occupancy", "reservable", "stale"];
+    assert_eq!(Vec::from_iter(left), facts.map(|name| format!("gpuyard_gpu_{name}")));
+    assert_eq!(value(&text, "gpu_utilization_ratio", &amd.uuid()), Some(0.0));
+}
+
+#[test]
+fn prometheus_scrapes_and_alerts_as_the_manual_says() {
+    let machine = Machine::new("lab");
+    machine.add_nvidia("NVIDIA L40S", 46_068).set("ecc.errors.uncorrected.volatile.total", 2);
+    machine.add_nvidia("NVIDIA L40S", 46_068);
+    machine.add_amd(HOSTILE_NAME, 24_560).set_sensor("temp2_label", "edge");
+    let controller = watching(&machine);
+    let user = controller.user("ml", "user");
+    eventually("a GPU is held", || (user.post("/reservations", json!({})).status == 201).then_some(()));
+    let viewer = controller.user("prometheus", "viewer");
+    let text = scrape_when(&viewer, "all are read", |text| text.contains("\ngpuyard_gpu_sensor_temperature"));
+
+    let series: Vec<_> =
+        text.lines().filter(|line| !line.starts_with('#')).map(|line| line.rsplit_once(' ').unwrap().0).collect();
+    assert_eq!(series.len(), BTreeSet::from_iter(&series).len(), "a series is there twice");
+    let exported: BTreeSet<_> =
+        text.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next()).collect();
+    let words = MANUAL.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
+    assert_eq!(words.filter(|word| word.starts_with("gpuyard_")).collect::<BTreeSet<_>>(), exported);
+
+    let folder = tempfile::tempdir().unwrap();
+    let write = |name: &str, content: &str| {
+        fs::write(folder.path().join(name), content).unwrap();
+        folder.path().join(name)
+    };
+    promtool(&["check", "metrics"], &write("scrape", &text));
+    promtool(&["check", "rules", "/dev/stdin"], &write("rules.yml", yaml_in_manual("groups:")));
+    let scrape_configs = yaml_in_manual("scrape_configs:")
+        .replace("/etc/prometheus/gpuyard.token", write("token", viewer.token.as_ref().unwrap()).to_str().unwrap())
+        .replace("127.0.0.1:7420", controller.url().trim_start_matches("http://"))
+        .replace("15s", "2s");
+    write("prometheus.yml", &format!("global: {{evaluation_interval: 1s}}\nrule_files: [rules.yml]\n{scrape_configs}"));
+    let log = folder.path().join("log");
+    let prometheus = Command::new("prometheus")
+        .args(["--config.file=prometheus.yml", "--storage.tsdb.path=data", "--web.listen-address=127.0.0.1:0"])
+        .current_dir(folder.path())
+        .stderr(File::create(&log).unwrap())
+        .spawn();
+    let _prometheus = Prometheus(prometheus.expect("Prometheus is installed"));
+    let address = eventually("Prometheus listens", || {
+        let log = fs::read_to_string(&log).unwrap();
+        Some(log.split_once("\"Listening on\" address=")?.1.split_once('\n')?.0.to_owned())
+    });
+    let prometheus = Api::new(&format!("http://{address}"), None);
+    let ask = |query: &str| -> Value {
+        let path = format!("/query?{}", serde_urlencoded::to_string([("query", query)]).unwrap());
+        eventually(query, || prometheus.get(&path).json()["data"]["result"].get(0).cloned())
+    };
+    assert_eq!(ask(r#"gpuyard_gpu_info{vendor="amd"}"#)["metric"]["model"], HOSTILE_NAME);
+    assert_eq!(ask(r#"gpuyard_user_held_gpus{user="ml"}"#)["value"][1], "1");
+    let alert = ask(r#"ALERTS{alertname="GpuCriticalFault",alertstate="firing"}"#);
+    assert_eq!((&alert["metric"]["node"], &alert["metric"]["type"]), (&json!("local"), &json!("GPU_ECC_ERRORS")));
+}
