@@ -5,7 +5,7 @@ use std::time::Duration;
 use axum::body::Bytes;
 use axum::extract::{FromRequest, FromRequestParts, Path, Request};
 use axum::http::request::Parts;
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 
 use crate::failure::{Failure, Result};
 use crate::view::ProblemCode;
@@ -46,8 +46,8 @@ impl<S: Sync, T: DeserializeOwned> FromRequest<S> for Body<T> {
         }
         let mut json = serde_json::Deserializer::from_str(if text.is_empty() { "{}" } else { text });
         let value = serde_path_to_error::deserialize(&mut json).map_err(|error| {
-            // A number too large for any type is a syntax error to the parser, but it is one field's.
-            let is_one_fields = error.inner().is_data() || error.inner().to_string().starts_with("number out of range");
+            // The parser calls some wrong values, such as a number where a word belongs, errors of syntax.
+            let is_one_fields = error.inner().is_data() || serde_json::from_str::<IgnoredAny>(text).is_ok();
             if is_one_fields { invalid_field(&error) } else { malformed(error.inner()) }
         })?;
         json.end().map_err(|error| malformed(&error))?;

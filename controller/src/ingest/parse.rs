@@ -25,10 +25,7 @@ pub fn parse(line: &[u8]) -> Result<Sample, BadSample> {
         return Err(BadSample::TooLong);
     }
     let text = std::str::from_utf8(line).map_err(malformed)?;
-    let mut sample: Sample = match serde_json::from_str(text) {
-        Err(error) if error.is_data() => without_bad_values(text)?,
-        parsed => parsed.map_err(malformed)?,
-    };
+    let mut sample = serde_json::from_str(text).or_else(|_| without_bad_values(text))?;
     if sample.schema != SCHEMA {
         return Err(BadSample::Schema(sample.schema));
     }
