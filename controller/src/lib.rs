@@ -27,6 +27,8 @@ pub mod server;
 pub mod service;
 mod ssh;
 pub mod store;
+#[cfg(test)]
+mod testing;
 pub mod view;
 mod weak_map;
 pub mod webhook;
