@@ -255,7 +255,7 @@ impl Api {
         }
         let request = headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
         let (head, mut body) = self.agent.run(request.body(body)?)?.into_parts();
-        let text = body.with_config().limit(1 << 30).lossy_utf8(true).read_to_string()?;
+        let text = String::from_utf8_lossy(&body.with_config().limit(1 << 30).read_to_vec()?).into_owned();
         Ok(Answer { status: head.status.as_u16(), headers: head.headers, text })
     }
 
