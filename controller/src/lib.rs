@@ -20,6 +20,7 @@ pub mod metrics;
 pub mod model;
 pub mod monitor;
 pub mod nodes;
+pub mod pages;
 pub mod poll;
 pub mod reservations;
 pub mod secret;

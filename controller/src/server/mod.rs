@@ -28,6 +28,7 @@ const CONTENT_POLICY: &str = "default-src 'none'; script-src 'self'; style-src '
 pub fn router(service: Arc<Service>) -> Router {
     // A request meets these from the last to the first.
     api::router()
+        .merge(crate::pages::router(&service))
         .layer(middleware::from_fn(finish_despite_hang_ups))
         .layer(middleware::from_fn(refuse_cross_site))
         .layer(middleware::map_response(add_safety_headers))

@@ -1,0 +1,62 @@
+//! The dashboard. Pages are rendered here and work as plain HTML; the script in web/assets keeps them live.
+
+mod actions;
+mod add_node;
+mod admin;
+mod assets;
+mod chart;
+mod concerns;
+mod find;
+mod form;
+mod frame;
+mod gpu;
+mod health;
+mod history;
+mod node;
+mod overview;
+mod pager;
+mod problem;
+mod reservations;
+mod rows;
+mod show;
+mod sign_in;
+
+use std::sync::Arc;
+
+use axum::response::Redirect;
+use axum::routing::{get, post};
+use axum::{Extension, Router, middleware};
+
+use crate::service::Service;
+
+pub fn router(service: &Arc<Service>) -> Router<Arc<Service>> {
+    Router::new()
+        .route("/", get(overview::show).layer(Extension(Arc::new(overview::SharedCensus::default()))))
+        .route("/nodes", get(async || Redirect::to("/")).post(add_node::submit))
+        .route("/nodes/{name}", get(node::show))
+        .route("/nodes/{name}/gpus/{uuid}", get(gpu::show))
+        .route("/nodes/{name}/ack", post(actions::acknowledge))
+        .route("/nodes/{name}/cordon", post(actions::cordon))
+        .route("/nodes/{name}/uncordon", post(actions::uncordon))
+        .route("/nodes/{name}/drain", post(actions::drain))
+        .route("/nodes/{name}/forget", post(actions::forget_gpu))
+        .route("/nodes/{name}/helper-upgrade", post(actions::upgrade))
+        .route("/nodes/{name}/host-key", post(actions::confirm_host_key))
+        .route("/nodes/{name}/remove", post(actions::remove))
+        .route("/helper-upgrade", post(actions::upgrade_outdated))
+        .route("/reservations", get(reservations::list).post(find::reserve))
+        .route("/reservations/{id}", get(reservations::show))
+        .route("/reservations/{id}/extend", post(reservations::extend))
+        .route("/reservations/{id}/release", post(reservations::release))
+        .route("/health", get(health::show))
+        .route("/admin", get(admin::show))
+        .route("/tokens", get(async || Redirect::to("/admin")).post(admin::create_token))
+        .route("/tokens/{id}/revoke", post(admin::revoke_token))
+        .route("/login", get(sign_in::form).post(sign_in::with_token))
+        .route("/login/{code}", get(sign_in::with_link))
+        .route("/logout", post(sign_in::sign_out))
+        .route("/assets/{edition}/{name}", get(assets::serve))
+        .method_not_allowed_fallback(problem::no_such_method)
+        .fallback(problem::no_such_page)
+        .layer(middleware::from_fn_with_state(service.clone(), problem::as_page))
+}

@@ -1,0 +1,49 @@
+// Makes the server's pages live. Every page also works without it.
+
+import { countAges } from "./ages.js";
+import { readChartsAtCursor } from "./charts.js";
+import { sendFormsInPlace } from "./forms.js";
+import { keepFresh } from "./live.js";
+
+document.documentElement.classList.add("scripted");
+
+if (document.body.dataset.interval) {
+  keepFresh();
+  countAges();
+  sendFormsInPlace();
+  readChartsAtCursor();
+}
+
+document.addEventListener("click", (event) => {
+  if (!(event.target instanceof Element)) return;
+  const code = event.target.closest("[data-copy]")?.previousElementSibling;
+  if (code) void copy(code, event.target);
+  for (const pop of document.querySelectorAll("details.pop[open]")) {
+    if (!event.composedPath().includes(pop)) pop.removeAttribute("open");
+  }
+});
+
+document.addEventListener("keydown", (event) => {
+  const search = document.getElementById("search");
+  if (event.key === "/" && search && !(event.target instanceof HTMLInputElement)) {
+    event.preventDefault();
+    search.focus();
+  }
+  const pop = document.querySelector("details.pop[open]");
+  if (event.key === "Escape" && pop) {
+    pop.removeAttribute("open");
+    pop.querySelector("summary")?.focus();
+  }
+});
+
+/**
+ * Browsers offer no clipboard over plain HTTP beyond loopback. The text is then left selected, for Ctrl-C.
+ * @param {Element} code
+ * @param {Element} button
+ */
+async function copy(code, button) {
+  getSelection()?.selectAllChildren(code);
+  if (!isSecureContext) return;
+  await navigator.clipboard.writeText(code.textContent ?? "");
+  button.textContent = "Copied";
+}
