@@ -12,6 +12,7 @@ use crate::view::{CordonRequest, DrainRequest, NodeView};
 
 #[derive(Debug, Args)]
 struct Target {
+    /// As `gpuyard node list` shows it
     node: String,
     /// Only this GPU, by number or uuid
     #[arg(long)]
@@ -83,6 +84,7 @@ impl Uncordon {
 
 Jobs under `gpuyard run` are warned now and stopped at the deadline. No other process is touched.")]
 pub struct Drain {
+    /// As `gpuyard node list` shows it
     node: String,
     /// How long holds may go on; 0 ends them now [default: 1h]
     #[arg(long, value_name = "DURATION", value_parser = seconds)]

@@ -7,7 +7,7 @@ use rustix::process::Signal;
 use super::client::ApiError;
 use super::output::{self, Text};
 use super::{signals, wording};
-use crate::view::ProblemCode;
+use crate::view::{Problem, ProblemCode};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Exit {
@@ -54,7 +54,7 @@ pub fn report(error: &anyhow::Error, json: bool) -> Exit {
         return Exit::Error;
     };
     let exit = Exit::of_problem(problem.code);
-    output::note(Text::bad(if exit == Exit::Refused { "refused: " } else { "error: " }) + &problem.detail);
+    output::note(Text::bad(if exit == Exit::Refused { "refused: " } else { "error: " }) + in_flags(problem));
     if json {
         // The failure is already on stderr and in the exit status.
         output::print_json(body).ok();
@@ -64,4 +64,23 @@ pub fn report(error: &anyhow::Error, json: bool) -> Exit {
         output::note("Set GPUYARD_TOKEN to a token from `gpuyard token create`, which an admin can run.");
     }
     exit
+}
+
+/// The controller names the field at fault, and the user typed a flag.
+fn in_flags(Problem { field, detail, .. }: &Problem) -> String {
+    let flag = match field.as_deref().unwrap_or_default() {
+        "count" => "--count",
+        "memory_bytes" => "--mem",
+        "duration_seconds" => "--for",
+        "extend_seconds" => "the extension",
+        "expires_at" => "--until",
+        "wait_seconds" => "--wait",
+        "deadline_seconds" => "--deadline",
+        "gpus" => "--gpu",
+        _ => return detail.clone(),
+    };
+    match field.as_deref().and_then(|field| detail.strip_prefix(field)) {
+        Some(rest) => format!("{flag}{rest}"),
+        None => detail.clone(),
+    }
 }

@@ -20,6 +20,7 @@ use crate::view::{AckOutcome, AckRequest, ConditionView, Deduction, GpuView, Lis
   gpuyard health        the whole fleet
   gpuyard health lab03  each GPU's checks, and every point that the node's score has lost")]
 pub struct Health {
+    /// Explain this node in full
     node: Option<String>,
 }
 
@@ -107,7 +108,7 @@ fn node_page(node: &NodeView) -> Page {
         "Checks",
         Table::new(["GPU", "MODEL", "ECC", "XID", "THERMAL", "POWER", ">AGE"], node.gpus.iter().map(checks)),
     );
-    page.section("Points lost", Table::bare(node.deductions.iter().map(|lost| deduction(node, lost))));
+    page.section("Points lost", Table::bare(node.deductions.iter().map(deduction)));
     let unseen = node.unavailable_checks.iter().map(|check| {
         let gpus: Vec<_> = check.gpus.iter().map(|uuid| label(node, uuid)).collect();
         let gpus = if gpus.len() > 1 && gpus.len() == node.gpus.len() { "all GPUs".into() } else { gpus.join(", ") };
@@ -155,22 +156,22 @@ fn checks(gpu: &GpuView) -> [Text; 7] {
     [short_name(&gpu.readings).into(), Text::from(&gpu.readings.name), ecc, xid, thermal, power, age]
 }
 
-fn deduction(node: &NodeView, lost: &Deduction) -> [Text; 4] {
+fn deduction(lost: &Deduction) -> [Text; 3] {
     let when = match (lost.ended_at, lost.recovered_at) {
-        (None, _) => format!("for {}, and still", wording::since(lost.began_at)),
+        (None, _) => format!("for {} so far", wording::since(lost.began_at)),
         (Some(ended), Some(back)) => {
             format!("ended {} ago, all back in {}", wording::since(ended), wording::until(back))
         }
         (Some(ended), None) => format!("ended {} ago", wording::since(ended)),
     };
-    let card = wording::optional(lost.uuid.as_ref().map(|uuid| label(node, uuid)));
-    [format!("{:>3}", format!("-{}", lost.points)).into(), card, Text::from(&lost.cause), Text::dim(when)]
+    [format!("{:>3}", format!("-{}", lost.points)).into(), Text::from(&lost.cause), Text::dim(when)]
 }
 
 /// Acknowledge a node's conditions, which clears those that a past event raised
 #[derive(Debug, Args)]
 #[command(after_help = "Example:\n  gpuyard ack lab03 --gpu 2 --type GPU_XID_FAULT")]
 pub struct Ack {
+    /// As `gpuyard node list` shows it
     node: String,
     /// Only this GPU's, by number or uuid
     #[arg(long)]

@@ -23,6 +23,13 @@ impl Hosts {
         let text = text.replace('\u{feff}', "").replace("\r\n", "\n");
         for (index, line) in text.split(['\n', '\r']).enumerate() {
             let content = line.split('#').next().unwrap_or_default();
+            // An Ansible inventory or an MPI host file: without its settings, a name may lead somewhere else.
+            if let Some(setting) = content.split_whitespace().find(|word| word.contains('=')) {
+                return Err(format!(
+                    "line {}: {setting} is a setting; list only hosts, as [user@]host[:port]",
+                    index + 1
+                ));
+            }
             self.add_words(content).map_err(|error| format!("line {}: {error}", index + 1))?;
         }
         Ok(())
@@ -64,7 +71,8 @@ fn expand(word: &str, room: usize) -> Result<Vec<String>, String> {
     while let Some((before, opened)) = rest.split_once('[') {
         let (inside, after) = opened.split_once(']').ok_or("a [ is never closed")?;
         let is_ipv6 = inside.split('%').next().is_some_and(|address| address.parse::<Ipv6Addr>().is_ok());
-        let choices = if is_ipv6 { vec![format!("[{inside}]")] } else { choices(inside)? };
+        let is_host_with_port = before.is_empty() && after.starts_with(':');
+        let choices = if is_ipv6 || is_host_with_port { vec![format!("[{inside}]")] } else { choices(inside)? };
         if hosts.len() * choices.len() > room {
             return Err(too_many());
         }
@@ -104,4 +112,78 @@ fn choices(inside: &str) -> Result<Vec<String>, String> {
         }
     }
     Ok(choices)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::{Config, RngSeed};
+
+    use super::*;
+
+    fn read(text: &str) -> Result<Vec<String>, String> {
+        let mut hosts = Hosts::default();
+        hosts.add_file(text).map(|()| hosts.into_list())
+    }
+
+    #[test]
+    fn ranges_and_lists_expand() {
+        for (typed, hosts) in [
+            ("lab[08-10]", "lab08 lab09 lab10"),
+            ("lab[9-11].example", "lab9.example lab10.example lab11.example"),
+            ("ml@lab[1, 3,7-8]:2222,mac1", "ml@lab1:2222 ml@lab3:2222 ml@lab7:2222 ml@lab8:2222 mac1"),
+            ("rack[a-b]n[01:02]", "rackan01 rackan02 rackbn01 rackbn02"),
+            ("[2001:db8::7]:2222 ml@[fe80::1%eth0] ::1", "[2001:db8::7]:2222 ml@[fe80::1%eth0] ::1"),
+            ("[lab03]:2222", "[lab03]:2222"),
+            ("lab1 LAB1 ml@lab1 ML@lab1 \"lab2\"", "lab1 ml@lab1 ML@lab1 lab2"),
+        ] {
+            assert_eq!(read(typed).unwrap().join(" "), hosts);
+        }
+    }
+
+    #[test]
+    fn a_refusal_names_the_line_and_the_cause() {
+        for (typed, cause) in [
+            ("lab[1-3", "never closed"),
+            ("lab[3-1]", "runs backwards"),
+            ("lab[1-03]", "pad both ends"),
+            ("lab[]", "not a range"),
+            ("[gpus]", "not a range"),
+            ("lab[a-Z]", "not a range"),
+            ("lab1 ansible_host=192.0.2.1", "is a setting"),
+            ("lab[0-18446744073709551615]", "more than 4096"),
+            ("r[1-64]n[1-64]", "more than 4096"),
+        ] {
+            let message = read(&format!("mac1\r\n\r\n{typed}")).unwrap_err();
+            assert!(message.starts_with("line 3: ") && message.contains(cause), "{typed}: {message}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), cases: 500, ..Config::default() })]
+
+        #[test]
+        fn a_range_is_every_number_between_its_ends(from in 0..1200u32, more in 0..60u32, width in 1..5usize) {
+            let expected: Vec<_> = (from..=from + more).map(|number| format!("n{number:0width$}.lab")).collect();
+            prop_assert_eq!(read(&format!("n[{from:0width$}-{:0width$}].lab", from + more)), Ok(expected));
+        }
+
+        #[test]
+        fn a_messy_file_reads_like_a_clean_one(
+            hosts in prop::collection::vec(("(ml@)?[a-z]{1,4}(\\[1,3-4\\])?(:22)?", "([ \t,;\u{a0}]|\r\n|\n|\r| ?#[a-z ,\\[]{0,9}\n){1,3}"), 0..8),
+            start in "\u{feff}?(# lab\r\n)?",
+        ) {
+            let clean: String = hosts.iter().map(|(host, _)| format!("{host}\n")).collect();
+            let messy: String = hosts.iter().map(|(host, gap)| format!("{host}{gap}")).collect();
+            prop_assert_eq!(read(&(start + &messy)), Ok(read(&clean).unwrap()));
+        }
+
+        #[test]
+        fn any_text_gives_a_bounded_list_or_a_line_number(text in "[\\[\\]a09é:,# \n-]{0,24}") {
+            match read(&text) {
+                Ok(hosts) => prop_assert!(hosts.len() <= MAX_HOSTS && hosts.iter().all(|host| !host.is_empty() && !host.contains(['#', '\n']))),
+                Err(message) => prop_assert!(message.starts_with("line ")),
+            }
+        }
+    }
 }

@@ -29,14 +29,17 @@ pub enum NodeCommand {
     },
     /// Show all that is known about a node
     Show {
+        /// As `gpuyard node list` shows it
         name: String,
     },
     /// Check each step from the connection to the kernel log, with a remedy for what fails
     Doctor {
+        /// As `gpuyard node list` shows it
         name: String,
     },
     /// Replace a node's helper with this controller's; if the new one does worse, the old one stays
     Upgrade {
+        /// As `gpuyard node list` shows it
         #[arg(required_unless_present = "all")]
         name: Option<String>,
         /// Every node whose helper is outdated
@@ -45,13 +48,15 @@ pub enum NodeCommand {
     },
     /// Accept the changed host key of a node
     Trust {
+        /// As `gpuyard node list` shows it
         name: String,
         /// The new key's fingerprint, as read on the machine itself; without it you are asked
-        #[arg(long, value_name = "SHA256:…")]
+        #[arg(long, value_name = "SHA256:DIGEST")]
         fingerprint: Option<String>,
     },
     /// Forget a missing GPU that is not coming back
     ForgetGpu {
+        /// As `gpuyard node list` shows it
         name: String,
         /// Its number or uuid
         gpu: String,
@@ -59,6 +64,7 @@ pub enum NodeCommand {
     /// Stop watching a node, and delete its history
     #[command(alias = "rm")]
     Remove {
+        /// As `gpuyard node list` shows it
         name: String,
         /// Also end the holds on it
         #[arg(long)]

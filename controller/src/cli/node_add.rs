@@ -47,7 +47,7 @@ pub struct Add {
     #[arg(long, conflicts_with = "fingerprints")]
     accept_new: bool,
     /// Trust the host key with this fingerprint; may be repeated
-    #[arg(long = "fingerprint", value_name = "SHA256:…")]
+    #[arg(long = "fingerprint", value_name = "SHA256:DIGEST")]
     fingerprints: Vec<String>,
 }
 

@@ -37,7 +37,7 @@ impl Reservations {
             if self.mine { Some(client.get(&["status"]).send::<Status>().await?.value.caller.user) } else { self.user };
         let filter = ReservationFilter { state: Some(self.state), user, node: self.node };
         client.show(&client.get(&["reservations"]).query(&filter).send().await?, |holds: &List<ReservationView>| {
-            let headings = ["ID", "USER", "GPUS", "NUMBERS", "STATE", "NOTE"];
+            let headings = ["ID", "USER", "HOLDS", "DEVICES", "STATE", "NOTE"];
             Table::new(headings, holds.items.iter().map(row)).or_say("No reservations.")
         })?;
         Ok(Exit::Done)
@@ -45,7 +45,8 @@ impl Reservations {
 }
 
 fn row(hold: &ReservationView) -> [Text; 6] {
-    let numbers = hold.env.get("CUDA_VISIBLE_DEVICES").filter(|devices| !devices.contains("GPU-"));
+    let numbers =
+        hold.env.get("CUDA_VISIBLE_DEVICES").map(|devices| if devices.contains("GPU-") { "by uuid" } else { devices });
     let note = [&hold.note, &hold.end_message].into_iter().flatten().map(Text::from);
     [
         Text::from(&hold.id),

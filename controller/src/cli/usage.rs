@@ -17,7 +17,7 @@ use crate::view::{List, Usage, UsageQuery};
 
 A share counts as its part of the card's memory. UNKNOWN is time held without fresh readings.")]
 pub struct UsageReport {
-    /// A duration back from now, or a time such as 2026-03-01T00:00:00Z
+    /// A duration back from now, a date such as 2026-03-01, or a time
     #[arg(long, default_value = "30d", value_name = "WHEN")]
     since: String,
     /// Print CSV

@@ -23,15 +23,15 @@ pub fn optional(text: Option<impl AsRef<str>>) -> Text {
     text.map(Text::from).unwrap_or_default()
 }
 
-/// `in_use` as `in use`.
+/// `not_enough_gpus` as `not enough GPUs`.
 pub fn spaced(word: impl ToString) -> String {
-    word.to_string().replace('_', " ")
+    word.to_string().replace('_', " ").replace("gpu", "GPU").replace("mig ", "MIG ")
 }
 
 pub fn age(seconds: Option<f64>, stale: bool) -> Text {
     match seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()).map(format_duration) {
         None => Text::warning("never read"),
-        Some(age) if stale => Text::warning(format!("stale {age}")),
+        Some(age) if stale => Text::warning(format!("stale {}", age.split(' ').next().unwrap_or(&age))),
         Some(age) => age.into(),
     }
 }

@@ -36,7 +36,8 @@ const PASSED_ON: [Signal; 6] = [Signal::INT, Signal::TERM, Signal::HUP, Signal::
   gpuyard run --node lab03 -- bash
 
 The command runs here if this machine is a node with NVIDIA GPUs. Otherwise it runs on the granted
-node through your own ssh, in the same folder if the node has it. The exit status is the command's.")]
+node through your own ssh, in the same folder if the node has it. The exit status is the command's.
+The hold lasts as long as the command does: a drain or a release stops it, and --for does not.")]
 pub struct Run {
     #[command(flatten)]
     wanted: Wanted,

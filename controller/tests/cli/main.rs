@@ -1,0 +1,8 @@
+//! The real binary against a real controller and OpenSSH's sshd. Only the GPUs are stand-ins.
+
+mod commands;
+mod nodes;
+mod run;
+mod run_lifetime;
+mod support;
+mod terminal;

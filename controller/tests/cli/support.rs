@@ -1,0 +1,205 @@
+//! A small fleet, and ways to run a command against it: to its end, in the background, or on a terminal.
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::{Child, Command, ExitStatus, Stdio};
+
+use gpuyard_testkit::{Controller, Machine, NvidiaCard, Sshd, eventually};
+use rustix::process::{Pid, Signal, kill_process, kill_process_group};
+use serde_json::Value;
+use tempfile::{NamedTempFile, TempDir};
+
+pub const BINARY: &str = env!("CARGO_BIN_EXE_gpuyard");
+/// The controller's own machine, where commands run, and one that is reached through sshd.
+pub const BOTH: [&str; 2] = ["local", "far"];
+
+/// Each of [`BOTH`] nodes has two 48 GiB cards.
+pub struct Lab {
+    pub controller: Controller,
+    pub sshd: Sshd,
+    pub here: Machine,
+    pub far: Machine,
+    pub far_cards: [NvidiaCard; 2],
+    /// The working folder of commands.
+    folder: TempDir,
+}
+
+impl Lab {
+    pub fn new() -> Self {
+        let (here, far) = (Machine::new("here"), Machine::new("far"));
+        let [_, far_cards] = [&here, &far].map(|machine| [(); 2].map(|()| machine.add_nvidia("NVIDIA L40S", 49_152)));
+        let mut sshd = Sshd::new();
+        sshd.add("far", far.env());
+        // A period long enough that a busy machine makes nothing stale.
+        let controller = Controller::new(BINARY).local(&here).ssh(&sshd).arg("--interval").arg("3s").started();
+        controller.add_node("far");
+        let lab = Self { controller, sshd, here, far, far_cards, folder: TempDir::new().unwrap() };
+        lab.until_free();
+        lab
+    }
+
+    pub fn until_free(&self) {
+        eventually("all cards are free", || {
+            (self.controller.admin().get("/gpus?reservable=true").items().len() == 4).then_some(())
+        });
+    }
+
+    pub fn cli(&self, args: &[&str]) -> Command {
+        let mut command = self.controller.cli(args);
+        command.env("GPUYARD_SSH_CONFIG", self.sshd.config_file()).current_dir(&self.folder);
+        command
+    }
+
+    /// `line` is split at spaces.
+    pub fn ask(&self, line: &str) -> Ended {
+        finish(self.cli(&line.split(' ').collect::<Vec<_>>()))
+    }
+
+    /// `gpuyard run` of a shell script on one of [`BOTH`].
+    pub fn job(&self, node: &str, flags: &[&str], script: &str) -> Command {
+        self.cli(&[&["run", "--node", node], flags, &["--", "sh", "-c", script]].concat())
+    }
+
+    pub fn file(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    pub fn live_holds(&self) -> Vec<Value> {
+        self.controller.admin().get("/reservations?state=live").items()
+    }
+}
+
+#[derive(Debug)]
+pub struct Ended {
+    pub status: ExitStatus,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Ended {
+    #[track_caller]
+    pub fn exits(self, code: i32) -> Self {
+        assert_eq!(self.status.code(), Some(code), "{self:#?}");
+        self
+    }
+
+    /// On stdout or stderr, however it is padded.
+    #[track_caller]
+    pub fn says(self, words: &str) -> Self {
+        let all = format!("{} {}", self.stdout, self.stderr).split_whitespace().collect::<Vec<_>>().join(" ");
+        assert!(all.contains(words), "expected {words:?} in:\n{}{}", self.stdout, self.stderr);
+        self
+    }
+
+    #[track_caller]
+    pub fn json(&self) -> Value {
+        serde_json::from_str(&self.stdout).unwrap_or_else(|error| panic!("{error}: {self:#?}"))
+    }
+}
+
+/// `program`, with the environment and the folder of `command`.
+fn around(program: &str, command: &Command) -> Command {
+    // Neither the terminal that the tests were started from nor a signal ignored there may show through.
+    let mut outer = Command::new("setsid");
+    outer.args([
+        "env",
+        "--default-signal",
+        "--unset=NO_COLOR",
+        "--unset=CLICOLOR_FORCE",
+        "TERM=xterm",
+        "SHELL=/bin/sh",
+    ]);
+    for (name, value) in command.get_envs() {
+        match value {
+            Some(value) => outer.arg([name, value].join("=".as_ref())),
+            None => outer.env_remove(name),
+        };
+    }
+    outer.arg(program).current_dir(command.get_current_dir().unwrap_or(".".as_ref()));
+    outer
+}
+
+pub fn detached(command: &Command) -> Command {
+    let mut outer = around(command.get_program().to_str().unwrap(), command);
+    outer.args(command.get_args());
+    outer
+}
+
+pub fn finish(command: Command) -> Ended {
+    let output = detached(&command).stdin(Stdio::null()).output().unwrap();
+    let text = |bytes| String::from_utf8(bytes).unwrap();
+    Ended { status: output.status, stdout: text(output.stdout), stderr: text(output.stderr) }
+}
+
+/// Killed when dropped.
+pub struct Running {
+    child: Child,
+    output: NamedTempFile,
+}
+
+impl Running {
+    pub fn start(command: Command) -> Self {
+        Self::spawn(detached(&command))
+    }
+
+    pub fn on_terminal(command: Command) -> Self {
+        let words = [command.get_program()].into_iter().chain(command.get_args()).map(|word| word.to_str().unwrap());
+        let mut script = around("script", &command);
+        script.args(["-qefc", &format!("exec {}", shlex::try_join(words).unwrap()), "/dev/null"]);
+        Self::spawn(script)
+    }
+
+    fn spawn(mut command: Command) -> Self {
+        let output = NamedTempFile::new().unwrap();
+        let append = || File::options().append(true).open(&output).unwrap();
+        Self { child: command.stdin(Stdio::piped()).stdout(append()).stderr(append()).spawn().unwrap(), output }
+    }
+
+    /// Its stdout and stderr so far.
+    pub fn output(&self) -> String {
+        String::from_utf8_lossy(&fs::read(&self.output).unwrap()).into_owned()
+    }
+
+    /// The rest of the line that `words` are in.
+    #[track_caller]
+    pub fn wait_for(&self, words: &str) -> String {
+        eventually(&format!("it says {words:?}"), || {
+            Some(self.output().split_once(words)?.1.split_once('\n')?.0.trim().to_owned())
+        })
+    }
+
+    pub fn type_in(&mut self, keys: &str) {
+        self.child.stdin.as_mut().unwrap().write_all(keys.as_bytes()).unwrap();
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.child), signal).unwrap();
+    }
+
+    pub fn signal_group(&self, signal: Signal) {
+        kill_process_group(Pid::from_child(&self.child), signal).unwrap();
+    }
+
+    #[track_caller]
+    pub fn ended(mut self) -> Ended {
+        let status = eventually("it ends", || self.child.try_wait().unwrap());
+        Ended { status, stdout: self.output(), stderr: String::new() }
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.child.kill().ok();
+        self.child.wait().ok();
+        if std::thread::panicking() {
+            eprintln!("The command's output:\n{}", self.output());
+        }
+    }
+}
+
+/// A process that has ended counts as gone even if nothing has reaped it.
+pub fn is_alive(pid: &str) -> bool {
+    assert!(pid.parse::<u32>().is_ok(), "{pid:?} is no pid");
+    fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| !stat.contains(") Z "))
+}
