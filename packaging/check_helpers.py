@@ -69,7 +69,7 @@ def check_signature(file: bytes) -> int:
     code, page = file[:limit], 1 << page_bits
     computed = b"".join(hashlib.sha256(code[at : at + page]).digest() for at in range(0, limit, page))
     require(computed == directory[hashes : hashes + 32 * pages], "changed after it was signed")
-    return pages
+    return len(computed) // 32
 
 
 def main(folder: Path, controller: Path | None) -> None:

@@ -1,16 +1,21 @@
 //! Walks from the connection to the kernel log, with the remedy for each failure. Pure.
 
 use crate::health::KERNEL_LOG_REMEDY;
-use crate::model::LinkState;
 use crate::model::units::format_duration;
+use crate::model::{InstalledHelper, LinkState};
 use crate::view::{DoctorStep, NodeView, StepStatus};
 use crate::wire::{Collector, CollectorStatus, DriverFault, KernelLogStatus, Source};
 
-pub fn diagnose(node: &NodeView) -> Vec<DoctorStep> {
+pub fn diagnose(node: &NodeView, helper: Option<&InstalledHelper>) -> Vec<DoctorStep> {
+    let program = helper.and_then(|helper| shlex::try_quote(&helper.path).ok()).unwrap_or("gpuyard-helper".into());
+    let capture = format!("Run `{program} capture report.txt` on the node to see what the source gives.");
     let mut steps = link_steps(node);
     let is_current = node.state == LinkState::Ready && !node.stale;
-    let readings =
-        node.collectors.iter().map(|collector| collector_step(node, collector)).chain([kernel_log_step(node)]);
+    let readings = node
+        .collectors
+        .iter()
+        .map(|collector| collector_step(node, collector, &capture))
+        .chain([kernel_log_step(node)]);
     steps.extend(readings.map(|reading| if is_current { reading } else { not_reached(&reading.step) }));
     steps
 }
@@ -91,7 +96,7 @@ fn helper_step(node: &NodeView) -> DoctorStep {
     }
 }
 
-fn collector_step(node: &NodeView, collector: &Collector) -> DoctorStep {
+fn collector_step(node: &NodeView, collector: &Collector, capture: &str) -> DoctorStep {
     let gpus = node.gpus.iter().filter(|gpu| gpu.readings.source == collector.source && !gpu.missing).count();
     let has_cards = gpus > 0 || collector.pci_gpu_count > Some(0);
     let (status, remedy) = match (collector.status, collector.driver_fault) {
@@ -108,16 +113,11 @@ fn collector_step(node: &NodeView, collector: &Collector) -> DoctorStep {
         (CollectorStatus::Pending, _) => {
             (StepStatus::Warning, "Wait: cold GPUs are slow to answer, unless persistence mode is on.")
         }
-        (CollectorStatus::Partial, _) => (
-            StepStatus::Warning,
-            "The other readings are sound. `gpuyard-helper capture` on the node shows what it can read.",
-        ),
+        (CollectorStatus::Partial, _) => (StepStatus::Warning, &*format!("The other readings are sound. {capture}")),
         (CollectorStatus::Timeout, _) => {
             (StepStatus::Failed, "The driver is not answering. If that lasts, drain the node and reboot it.")
         }
-        (CollectorStatus::Failed, _) => {
-            (StepStatus::Failed, "Run `gpuyard-helper capture` on the node to see what the source gives.")
-        }
+        (CollectorStatus::Failed, _) => (StepStatus::Failed, capture),
     };
     let found = (status == StepStatus::Ok).then(|| crate::model::units::counted(gpus, "GPU"));
     let detail = collector.message.clone().or(found).unwrap_or_else(|| collector.status.as_str().into());

@@ -53,7 +53,8 @@ impl Service {
     }
 
     pub fn doctor(&self, viewer: &Viewer, name: &str) -> Result<Vec<DoctorStep>> {
-        Ok(doctor::diagnose(&self.node(viewer, name)?))
+        let record = self.fleet.named(name)?.record.clone();
+        Ok(doctor::diagnose(&self.node(viewer, name)?, record.helper.as_ref()))
     }
 
     pub fn gpu(&self, _: &Viewer, name: &str, uuid: &str) -> Result<GpuView> {

@@ -86,6 +86,20 @@ fn a_refused_login_is_diagnosed_and_adding_again_retries_at_once() {
 }
 
 #[test]
+fn the_doctor_s_command_for_a_failed_collector_runs_as_given() {
+    let mut yard = Yard::new();
+    let machine = yard.gpu_node("lab");
+    machine.install("nvidia-smi", "exit 1");
+    let command = eventually("the collector has failed", || {
+        let remedies = yard.doctor("lab").1;
+        remedies.split('`').find(|words| words.contains(" capture ")).map(str::to_owned)
+    });
+    let mut shell = std::process::Command::new("sh");
+    shell.args(["-c", &command]).envs(machine.env()).current_dir(machine.home()).output().unwrap();
+    assert!(fs::read_to_string(machine.home().join("report.txt")).unwrap().contains("nvidia-smi"));
+}
+
+#[test]
 fn a_vanished_helper_is_installed_again() {
     let mut yard = Yard::new();
     let machine = yard.gpu_node("lab");

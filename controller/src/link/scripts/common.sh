@@ -28,5 +28,5 @@ pushed() {
 
 # Marks helper $1 as used by node $2, so that no node that shares the folder deletes it.
 claim() {
-    pushed "$1" && true 2>/dev/null >"$1.used-by-$2"
+    pushed "$1" && true 2>/dev/null >"${1%/*}/.${1##*/}.used-by-$2"
 }

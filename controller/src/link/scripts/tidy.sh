@@ -13,7 +13,8 @@ claimed() {
 for file in "$folder"/gpuyard-helper-*; do
     [ "$file" = "$3" ] && continue
     pushed "$file" || continue
-    rm -f "$file.used-by-$2"
-    claimed "$file".used-by-* || rm -f "$file"
+    claims=$folder/.${file##*/}.used-by
+    rm -f "$claims-$2"
+    claimed "$claims"-* || rm -f "$file"
 done
 find "$folder" -name "upload-*" -mtime +0 -exec rm -f {} +
