@@ -172,6 +172,11 @@ impl Sshd {
         self.log(name).matches("Accepted publickey").count()
     }
 
+    pub fn open_connections(&self, name: &str) -> usize {
+        let listener = self.nodes[name].listener.as_ref().map(|listener| Pid::from_child(listener).as_raw_pid());
+        processes().into_iter().filter(|(_, parent)| Some(*parent) == listener).count()
+    }
+
     /// Starts a stopped node again, at the same address.
     pub fn start(&mut self, name: &str) {
         let (folder, authorized_keys) = (self.path(name), self.path("authorized_keys"));

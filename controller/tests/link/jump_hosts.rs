@@ -117,7 +117,7 @@ async fn nodes_notice_a_lost_jump_host_and_come_back_with_it() {
     assert_says(&lab.refusal("lab").await, "jump host: cannot connect");
     lab.sshd.start("bastion");
     lab.assert_works("lab").await;
-    until("the unused jump host is let go", || lab.sshd.log("bastion").contains("Closing connection to"));
+    until("the unused jump host is let go", || lab.sshd.open_connections("bastion") == 0);
 }
 
 #[tokio::test(flavor = "multi_thread")]

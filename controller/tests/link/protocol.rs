@@ -78,8 +78,9 @@ async fn closing_or_dropping_ends_the_helper_and_the_connection() {
     closed.close().await;
     drop(dropped);
     until("no helper is left", || lab.sshd.running_helpers("lab").is_empty());
+    assert_eq!(lab.sshd.open_connections("lab"), 1);
     drop(connection);
-    until("sshd sees the end", || lab.sshd.log("lab").contains("Closing connection to"));
+    until("sshd sees the end", || lab.sshd.open_connections("lab") == 0);
 }
 
 #[tokio::test(flavor = "multi_thread")]
