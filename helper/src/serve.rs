@@ -6,17 +6,20 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc::sync_channel;
 use std::time::Duration;
 
-use rustix::event::{PollFd, PollFlags, poll};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 
 use crate::host::{Host, children};
 use crate::sampler::Sampler;
 use crate::text::Lines;
-use crate::wire::{READY_MARKER, Request, Sample};
+use crate::wire::{READY_MARKER, Request, STALE_AFTER_PERIODS, Sample};
 
 const MAX_QUEUED_REQUESTS: usize = 256;
 /// Lets `echo | gpuyard-helper serve` have its answer, unless a collector is slow.
 const LAST_ANSWER_GRACE: Duration = Duration::from_millis(500);
+/// Past this and the time that makes readings stale, a silent controller has gone. Across a broken network its
+/// goodbye is lost, and sshd would keep the helper for hours.
+const SILENCE_MARGIN: Duration = Duration::from_secs(30);
 
 pub fn serve(host: Host) -> io::Result<()> {
     let mut sampler = Sampler::new(host);
@@ -55,20 +58,35 @@ pub fn print_sample(sample: &Sample) -> io::Result<()> {
     io::stdout().write_all(&line)
 }
 
-/// Returns when stdin ends or nobody reads stdout any more.
+/// How long to wait for the request after this one.
+fn patience(request: Request) -> Timespec {
+    let stale_ms = request.interval_ms.saturating_mul(STALE_AFTER_PERIODS.into()).saturating_add(request.wait_ms);
+    // macOS polls for at most 24 days.
+    let seconds = (Duration::from_millis(stale_ms) + SILENCE_MARGIN).min(Duration::from_hours(24)).as_secs();
+    Timespec { tv_sec: seconds.cast_signed(), tv_nsec: 0 }
+}
+
+/// Returns when stdin ends or falls silent, or nobody reads stdout any more.
 fn read_requests(mut on_request: impl FnMut(Request)) {
     let (stdin, stdout) = (io::stdin(), io::stdout());
     let mut lines = Lines::default();
     let mut buffer = [0; 1024];
+    let mut latest = Request::default();
     loop {
         let mut ends = [PollFd::new(&stdin, PollFlags::IN), PollFd::new(&stdout, PollFlags::empty())];
-        if poll(&mut ends, None).is_ok() && ends[1].revents().intersects(PollFlags::ERR | PollFlags::HUP) {
-            return;
+        match poll(&mut ends, Some(&patience(latest))) {
+            Ok(0) => return,
+            Ok(_) if ends[1].revents().intersects(PollFlags::ERR | PollFlags::HUP) => return,
+            Err(Errno::INTR) => continue,
+            _ => {}
         }
         match rustix::io::read(&stdin, &mut buffer) {
             Err(Errno::INTR | Errno::AGAIN) => {}
             Ok(0) | Err(_) => return,
-            Ok(count) => lines.feed(&buffer[..count], |line| on_request(parse_request(line))),
+            Ok(count) => lines.feed(&buffer[..count], |line| {
+                latest = parse_request(line);
+                on_request(latest);
+            }),
         }
     }
 }
