@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use crate::failure::{Failure, Result};
 use crate::history::History;
 use crate::ingest::{self, Exchange};
-use crate::model::{Event, EventType, HealthPolicy, Link, Node, NodeId, NodeRecord, Observation};
+use crate::model::{Event, EventType, HealthPolicy, Link, Node, NodeId, NodeRecord, Now, Observation};
 use crate::store::{self, NodeBatch, Store};
 use crate::view::ProblemCode;
 use crate::wire::Sample;
@@ -39,6 +39,8 @@ struct State {
     read: BTreeSet<NodeId>,
     next_turn: NodeId,
     events: Vec<Event>,
+    /// To tell when the wall clock is set.
+    last_time: Option<Now>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -165,6 +167,23 @@ impl Fleet {
         Ok(())
     }
 
+    /// The time, for whoever sets or enforces a drain. A drain gives jobs a length of time, so if the wall clock has
+    /// been set, its deadline is first moved with it.
+    pub async fn follow_the_clock(&self) -> Now {
+        let (now, moved) = {
+            let mut state = self.state.lock();
+            let now = clock::now();
+            let step = state.last_time.replace(now).and_then(|last| now.step_since(last));
+            (now, step.map(|step| state.move_drains(step)).unwrap_or_default())
+        };
+        for id in moved {
+            if let Err(error) = self.edit(id, |_| Vec::new()).await {
+                tracing::warn!("a drain's deadline moved with the clock, and was not stored: {error}");
+            }
+        }
+        now
+    }
+
     /// Stores all changes of health, and the readings of up to `turns` other nodes.
     pub async fn save(&self, turns: usize) -> store::Result<()> {
         let _saving = self.saving.lock().await;
@@ -195,6 +214,17 @@ impl State {
         if let Some(slot) = self.slot(node.id) {
             *slot = Arc::new(node);
         }
+    }
+
+    fn move_drains(&mut self, step: i64) -> Vec<NodeId> {
+        let is_draining = |node: &&mut Arc<Node>| node.record.cordons().any(|cordon| cordon.drain_deadline.is_some());
+        let moved = self.nodes.iter_mut().filter(is_draining).map(|node| {
+            let record = Arc::make_mut(&mut Arc::make_mut(node).record);
+            let cordons = record.cordon.iter_mut().chain(&mut record.automatic_cordon);
+            cordons.filter_map(|cordon| cordon.drain_deadline.as_mut()).for_each(|deadline| deadline.0 += step);
+            node.id
+        });
+        moved.collect()
     }
 
     fn check_is_new_machine(&self, id: Option<NodeId>, seen: &Observation) -> std::result::Result<(), SameMachine> {

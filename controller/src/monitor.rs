@@ -8,7 +8,6 @@ use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use crate::admission::occupancy;
-use crate::clock;
 use crate::failure::Result;
 use crate::fleet::Fleet;
 use crate::health::{self, automation};
@@ -57,7 +56,8 @@ impl Monitor {
     }
 
     async fn tick(&self, tick: u64) -> Result<()> {
-        let (nodes, now) = (self.fleet.nodes(), clock::now());
+        let now = self.fleet.follow_the_clock().await;
+        let nodes = self.fleet.nodes();
         for node in &nodes {
             self.notice_outage(node, now);
             self.notice_unreserved_use(node, now);

@@ -91,9 +91,9 @@ impl Reservations {
     }
 
     async fn commit<T>(&self, usage: &mut UsageByHour, act: impl FnOnce(&mut Turn<'_>) -> Result<T>) -> Result<T> {
+        let now = self.fleet.follow_the_clock().await;
         let nodes = self.fleet.nodes();
-        let mut turn =
-            Turn::begin((*self.ledger()).clone(), World { nodes: &nodes, policy: &self.policy, now: clock::now() });
+        let mut turn = Turn::begin((*self.ledger()).clone(), World { nodes: &nodes, policy: &self.policy, now });
         let outcome = act(&mut turn);
         let (ledger, changes) = turn.finish();
         if !changes.reservations.is_empty() {

@@ -20,8 +20,6 @@ const MAX_WAITERS_PER_USER: usize = 50;
 const MAX_HOLDS: usize = 20_000;
 /// An extension up to this long is how a program keeps a lease of its own.
 const SHORT_TERM: Duration = Duration::from_mins(5);
-/// Less than this between the two clocks is rounding, or a clock being slewed.
-const CLOCK_STEP_MS: u64 = 1000;
 
 #[derive(Debug, Default)]
 pub struct Changes {
@@ -51,11 +49,7 @@ impl<'a> Turn<'a> {
     /// A hold is promised for a length of time, so when the wall clock is set, its times move with it.
     fn follow_the_clock(&mut self) {
         let now = self.world.now;
-        let Some(last) = self.ledger.last_turn.replace(now) else { return };
-        let step = now.wall_at(last.mono).0 - last.wall.0;
-        if step.unsigned_abs() < CLOCK_STEP_MS {
-            return;
-        }
+        let Some(step) = self.ledger.last_turn.replace(now).and_then(|last| now.step_since(last)) else { return };
         self.ledger.usage_counted_to.0 += step;
         for mut moved in self.ledger.live().map(|live| (**live).clone()).collect::<Vec<_>>() {
             let times = [&mut moved.deadline, &mut moved.renew_by, &mut moved.idle_since].into_iter().flatten();

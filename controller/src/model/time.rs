@@ -20,6 +20,12 @@ impl Now {
         Timestamp(self.wall.0 - (self.mono.0 - moment.0))
     }
 
+    /// How many milliseconds the wall clock has been set forward since `earlier`, if it has been set either way.
+    pub fn step_since(self, earlier: Self) -> Option<i64> {
+        // Less than a second between the two clocks is rounding, or a clock being slewed.
+        Some(self.wall_at(earlier.mono).0 - earlier.wall.0).filter(|step| step.unsigned_abs() >= 1000)
+    }
+
     /// The monotonic time of a stored `moment`. One that lies in the future counts as now.
     pub fn mono_at(self, moment: Timestamp) -> Mono {
         self.mono - self.wall.since(moment)

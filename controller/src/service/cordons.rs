@@ -54,6 +54,7 @@ impl Service {
             return Err(Failure::invalid("deadline_seconds", "expected at most a year"));
         }
         let mut cordon = new_cordon(admin, request.reason)?;
+        cordon.at = self.fleet.follow_the_clock().await.wall;
         cordon.drain_deadline = Some(cordon.at + grace);
         let drained = self.fleet.edit(node.id, |node| {
             Arc::make_mut(&mut node.record).cordon = Some(cordon.clone());
