@@ -33,6 +33,21 @@ pub fn complete(routes: utoipa::openapi::OpenApi) -> String {
     for operation in paths.filter_map(Value::as_object_mut).flat_map(|methods| methods.values_mut()) {
         operation["responses"]["4XX"] = problem.clone();
         operation["responses"]["503"] = problem.clone();
+        describe_what_may_be_left_out(operation);
     }
     format!("{document:#}\n")
+}
+
+/// A query parameter may be blank. An optional body may be absent, which is not the same as `null`.
+fn describe_what_may_be_left_out(operation: &mut Value) {
+    let parameters = operation.get_mut("parameters").and_then(Value::as_array_mut).into_iter().flatten();
+    for parameter in parameters.filter(|parameter| parameter["in"] == "query") {
+        parameter["allowEmptyValue"] = true.into();
+    }
+    if let Some(schema) = operation.pointer_mut("/requestBody/content/application~1json/schema")
+        && let Some(object) =
+            schema.get("oneOf").and_then(Value::as_array).into_iter().flatten().find(|choice| choice["type"] != "null")
+    {
+        *schema = object.clone();
+    }
 }

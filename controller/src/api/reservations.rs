@@ -13,7 +13,7 @@ use crate::service::{User, Viewer};
 use crate::view::{CheckOutcome, Extension, List, ReservationFilter, ReservationView, Usage, UsageQuery};
 
 /// Ask whether a request could be met now, where, and if not, why not
-#[utoipa::path(post, path = "/reservations/check", request_body = ReservationRequest, responses((status = OK, body = CheckOutcome)))]
+#[utoipa::path(post, path = "/reservations/check", request_body(content = Option<ReservationRequest>), responses((status = OK, body = CheckOutcome)))]
 pub async fn check(
     State(service): Shared,
     viewer: Viewer,
@@ -36,8 +36,9 @@ pub async fn list(
 /// Reserve GPUs (user)
 ///
 /// All or none. A refusal is 409 `refused`, with `refusals`.
-#[utoipa::path(post, path = "/reservations", request_body = ReservationRequest,
-    params(("Idempotency-Key" = Option<String>, Header, description = "Makes a retry give the same reservation")),
+#[utoipa::path(post, path = "/reservations", request_body(content = Option<ReservationRequest>),
+    params(("Idempotency-Key" = Option<String>, Header, min_length = 1, max_length = 255,
+        description = "Makes a retry give the same reservation")),
     responses((status = CREATED, body = ReservationView), (status = ACCEPTED, body = ReservationView, description = "It waits in the queue")))]
 pub async fn reserve(
     State(service): Shared,

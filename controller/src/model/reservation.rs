@@ -16,7 +16,7 @@ pub struct ReservationRequest {
     #[schema(minimum = 1, maximum = 64)]
     pub count: Option<u32>,
     /// Per GPU. Required for a share.
-    #[schema(minimum = 1)]
+    #[schema(minimum = 1, maximum = 17592186044416u64)]
     pub memory_bytes: Option<u64>,
     /// Hold only `memory_bytes` of each GPU, and leave the rest to others.
     #[serde(default)]
@@ -24,13 +24,18 @@ pub struct ReservationRequest {
     /// From the grant. Without it: the configured default or, with a lease, for as long as that is renewed.
     #[schema(minimum = 1)]
     pub duration_seconds: Option<u64>,
+    #[schema(max_length = 64)]
     pub node: Option<String>,
     /// Uuids. Naming a GPU claims it even while the caller's own processes are on it.
+    #[schema(min_items = 1, max_items = 64)]
     pub gpus: Option<Vec<String>>,
     /// Words of the GPU's name, in any letter case: `a100`, `rtx 4090`.
+    #[schema(min_length = 1, max_length = 500)]
     pub model: Option<String>,
+    #[schema(max_length = 500)]
     pub note: Option<String>,
     /// If it cannot be granted now, queue for this long. A waiter must read or renew its reservation every 30 s.
+    #[schema(maximum = 604800)]
     pub wait_seconds: Option<u64>,
     /// The hold also ends once this long passes without a renewal.
     #[schema(minimum = 1, maximum = 3600)]

@@ -8,8 +8,10 @@ use crate::model::{Caller, Role, Timestamp, Token};
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NewToken {
+    #[schema(pattern = "^[A-Za-z0-9_][A-Za-z0-9_.@-]{0,63}$")]
     pub user: String,
     /// The same as `user` unless given.
+    #[schema(pattern = "^[A-Za-z0-9_][A-Za-z0-9_.@\\\\$-]{0,63}$")]
     pub unix_user: Option<String>,
     /// `user` unless given.
     pub role: Option<Role>,

@@ -138,6 +138,7 @@ pub struct GpuFilter {
     #[param(pattern = "^(nvidia|amd|apple)$")]
     pub vendor: Option<String>,
     /// Compared with `memory_available_bytes`.
+    #[param(format = "uint64")]
     pub min_free_bytes: Option<u64>,
     pub reservable: Option<bool>,
     pub free: Option<bool>,
@@ -178,22 +179,27 @@ pub struct VendorResources {
 #[serde(deny_unknown_fields)]
 pub struct NewNode {
     /// `[user@]host[:port]`, or an alias from the controller's SSH configuration.
+    #[schema(min_length = 1, max_length = 255)]
     pub destination: String,
     /// The alias or host unless given.
+    #[schema(pattern = "^[A-Za-z0-9_][A-Za-z0-9_.-]{0,63}$")]
     pub name: Option<String>,
     /// Pin whatever key an unknown host offers.
     #[serde(default)]
     pub accept_new: bool,
     /// A key that you have checked. It also confirms the changed key of a node that is there already.
+    #[schema(pattern = "^SHA256:[A-Za-z0-9+/]{43}=?$")]
     pub fingerprint: Option<String>,
     /// More of them, for jump hosts.
     #[serde(default)]
+    #[schema(max_items = 16)]
     pub fingerprints: Vec<String>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct HostKeyConfirmation {
+    #[schema(pattern = "^SHA256:[A-Za-z0-9+/]{43}=?$")]
     pub fingerprint: String,
 }
 
@@ -208,14 +214,17 @@ pub struct Removal {
 #[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct CordonRequest {
+    #[schema(max_length = 500)]
     pub reason: Option<String>,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct DrainRequest {
+    #[schema(max_length = 500)]
     pub reason: Option<String>,
     /// How long the node's holds may go on: an hour unless given, and 0 ends them now.
+    #[schema(maximum = 31622400)]
     pub deadline_seconds: Option<u64>,
 }
 
