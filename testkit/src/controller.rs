@@ -243,6 +243,7 @@ impl Api {
             .http_status_as_error(false)
             .max_redirects(0)
             .proxy(None)
+            .timeout_global(Some(std::time::Duration::from_mins(5)))
             .max_idle_connections(0);
         Self { agent: config.build().into(), url: url.into(), token: token.map(Into::into) }
     }
