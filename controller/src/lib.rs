@@ -12,6 +12,8 @@ pub mod demo;
 pub mod doctor;
 pub mod failure;
 pub mod fleet;
+#[cfg(any(test, feature = "fuzz"))]
+pub mod fuzz;
 pub mod health;
 pub mod history;
 pub mod ingest;

@@ -2,6 +2,8 @@
 
 pub mod capture;
 pub mod collect;
+#[cfg(any(test, feature = "fuzz"))]
+pub mod fuzz;
 pub mod host;
 pub mod sampler;
 pub mod serve;

@@ -12,7 +12,7 @@ mod exit;
 mod gpu_names;
 mod gpus;
 mod health;
-mod hosts;
+pub(crate) mod hosts;
 mod node;
 mod node_add;
 mod node_show;

@@ -7,6 +7,8 @@ mod block;
 mod buffer;
 mod bytes;
 mod chunk;
+#[cfg(any(test, feature = "fuzz"))]
+pub mod fuzz;
 mod gauge;
 mod resample;
 mod seal;

@@ -115,6 +115,18 @@ pub fn fits(pattern: &str, name: &str) -> bool {
     pattern == name || pattern.contains(['*', '?']) && WildMatch::new(pattern).matches(name)
 }
 
+/// The fuzzer's target: a file gives the same keys with a BOM and CRLF as without.
+#[cfg(any(test, feature = "fuzz"))]
+pub fn fuzz(input: &[u8]) {
+    let read = |text: &str| {
+        let mut known = Known::default();
+        known.add(&parse(text), "[lab]:2222", "lab");
+        [known.keys, known.keys_without_port, known.authorities, known.revoked]
+    };
+    let text = String::from_utf8_lossy(input);
+    assert_eq!(read(&text), read(&format!("\u{feff}{}", text.replace('\n', "\r\n"))));
+}
+
 #[cfg(test)]
 mod tests {
     use std::process::Command;

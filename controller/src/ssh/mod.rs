@@ -21,4 +21,6 @@ pub use dialer::Dialer;
 pub use file_cache::FileCache;
 pub use host_key::Trust;
 pub use inbox::{End, Exit, Inbox, printable};
+#[cfg(any(test, feature = "fuzz"))]
+pub use known_hosts::fuzz as fuzz_known_hosts;
 pub use session::Session;

@@ -1,0 +1,90 @@
+//! What the fuzzer feeds each of the helper's parsers, and what must then hold. scripts/fuzz runs these.
+
+use std::time::Duration;
+
+use crate::capture::{mask, report};
+use crate::collect::amd::{kfd, names, ras};
+use crate::collect::kernel_log::{events::Events, journal, kmsg};
+use crate::collect::nvidia::fields::{Extent, Fields};
+use crate::collect::nvidia::{apps, inventory, slow};
+use crate::collect::pci::PciAddress;
+use crate::collect::system::{self, linux, mac};
+use crate::collect::{Problems, apple, processes};
+use crate::host::command::Output;
+use crate::text::{Lines, printable};
+use crate::wire::{Gpu, MAX_GPUS, MAX_KERNEL_EVENTS};
+
+/// A name, and a function that panics when its input breaks a rule.
+pub type Target = (&'static str, fn(&[u8]));
+
+pub const TARGETS: &[Target] =
+    &[("nvidia-smi", nvidia_smi), ("kernel-log", kernel_log), ("sysfs", sysfs), ("plist", plist), ("report", report)];
+
+fn nvidia_smi(input: &[u8]) {
+    let text = String::from_utf8_lossy(input);
+    let mut fields = Fields::default();
+    for (extent, code) in [(Extent::Core, 0), (Extent::Full, 0), (Extent::Core, 15)] {
+        let output = Output { stdout: text.to_string(), code: Some(code), ..Output::default() };
+        let mut found = inventory::parse(&output, &fields.columns(extent), |_| None);
+        assert!(found.gpus.len() <= MAX_GPUS + 1);
+        apps::assign(&output, found.lost.len(), &mut found.gpus, &mut Problems::default());
+        check_readings(&found.gpus);
+    }
+    fields.learn_from_refusal(text.lines());
+    fields.learn_from_help(&text);
+    assert!(fields.takes("uuid"));
+    let _ = (slow::parse_mig_instances(&text), slow::parse_remapped_rows(&text));
+}
+
+fn plist(input: &[u8]) {
+    check_readings(&apple::parse(&String::from_utf8_lossy(input)).gpus.unwrap_or_default());
+}
+
+fn check_readings(gpus: &[Gpu]) {
+    for gpu in gpus {
+        assert!(!gpu.uuid.is_empty() && !gpu.uuid.contains(char::is_control) && !gpu.name.contains(char::is_control));
+        assert!(gpu.utilization_percent.is_none_or(|percent| (0.0..=100.0).contains(&percent)));
+        assert!([gpu.temperature_c, gpu.power_watts].into_iter().flatten().all(f64::is_finite));
+    }
+}
+
+fn kernel_log(input: &[u8]) {
+    let (mut lines, mut journal, mut events) = (Lines::default(), journal::Parser::default(), Events::default());
+    for piece in input.chunks(97).chain([&b"\n"[..]]) {
+        lines.feed(piece, |line| {
+            kmsg::parse_record(line).into_iter().chain(journal.line(line)).for_each(|record| events.add(&record));
+        });
+    }
+    let events = events.list();
+    assert!(events.len() <= MAX_KERNEL_EVENTS);
+    assert!(events.iter().all(|event| event.count > 0 && !event.message.contains(char::is_control)));
+}
+
+/// AMD's RAS counters and id lists, and the small files of /sys and /proc.
+fn sysfs(input: &[u8]) {
+    let text = &*String::from_utf8_lossy(input);
+    let _ = (ras::parse_counts(text), ras::parse_bad_pages(text), ras::block_of(text), kfd::parse_location(text));
+    let _ = (processes::parse_stat(text), processes::parse_uid(text), processes::program_name(Some(text), None));
+    let _ = (processes::container_of(text), processes::slurm_job_of(text), system::parse_load_average(text));
+    let _ = (linux::parse_cpu_ticks(text), linux::parse_cpu_list(text), linux::parse_cpu_quota(text));
+    let _ = (linux::parse_uptime(text), linux::parse_meminfo(text, "MemTotal:"), mac::parse(text, Duration::ZERO));
+    let mut ids = names::PciIds::default();
+    for line in text.lines() {
+        let _ = (ids.name_on(line, 0x744c), names::amdgpu_ids_name(line, 0x73bf, 1), processes::account_name(line, 0));
+    }
+    if let Some(address) = PciAddress::parse(text.trim()) {
+        assert_eq!(PciAddress::parse(&address.to_string()), Some(address));
+    }
+    let shown = printable(text, 40);
+    assert!(shown.len() <= 40 && !shown.contains(char::is_control));
+}
+
+fn report(input: &[u8]) {
+    let text = String::from_utf8_lossy(input);
+    for recording in report::parse(&text).unwrap_or_default() {
+        let programs = recording.calls.iter().map(|call| &call.program);
+        assert!(recording.paths.keys().chain(programs).all(|path| path.split('/').all(|part| part != "..")));
+        report::write("again", &[], &recording);
+    }
+    assert_eq!(mask::identifiers(&text).lines().count(), text.lines().count());
+}
