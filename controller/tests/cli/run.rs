@@ -28,7 +28,7 @@ fn a_job_gets_its_gpus_and_gives_its_exit_status() {
         let ended = finish(lab.job(node, &["-n", "2"], &script)).exits(7);
         assert_eq!(ended.stdout, format!("{hostname}\n0,1 PCI_BUS_ID\nnot-a-program\n"));
         assert!(ended.stderr.ends_with("\naside\n"), "{ended:?}");
-        finish(lab.job(node, &[], "exit 255")).exits(255);
+        assert!(!finish(lab.job(node, &[], "exit 255")).exits(255).stderr.contains("was lost"));
         lab.ask(&format!("run --node {node} no-such-program")).exits(127).says("no-such-program");
         lab.ask(&format!("run --node {node} ./not-a-program")).exits(126);
         assert_eq!(lab.live_holds().len(), 0);

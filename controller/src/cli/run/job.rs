@@ -85,14 +85,13 @@ impl Job {
 
         // A job that was killed leaves its workers on the GPUs. One that ended by itself may mean to leave something.
         let was_killed = status.code().is_none_or(|code| code > 128);
-        let is_kept = keeper.order(if was_killed { "stop" } else { "done" }).await;
-        if let (Place::Remote { node, .. }, Some(SSH_FAILED), false) =
-            (place, status.code(), is_kept || give_up_at.is_some())
-        {
+        keeper.order(if was_killed { "stop" } else { "done" }).await;
+        let last_wait = tokio::time::timeout(self.grace + LAST_PATIENCE, keeper.ended());
+        let keeper_code = tokio::select! { code = last_wait => code.ok().flatten(), _ = signals.next() => None };
+        // The job may have chosen this status itself, but the keeper never does.
+        if let (Place::Remote { node, .. }, Some(SSH_FAILED), Some(SSH_FAILED)) = (place, status.code(), keeper_code) {
             say(Text::bad(format!("the connection to {node} was lost, which stops the job")));
         }
-        let last_wait = tokio::time::timeout(self.grace + LAST_PATIENCE, keeper.ended());
-        tokio::select! { _ = last_wait => {}, _ = signals.next() => {} }
         Ok(exit_of(status, matches!(place, Place::Remote { .. }) && was_interrupted))
     }
 

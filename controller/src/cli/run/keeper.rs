@@ -68,7 +68,8 @@ impl Keeper {
         self.orders.write_all(format!("{order}\n").as_bytes()).await.is_ok()
     }
 
-    pub async fn ended(&mut self) {
-        self.process.wait().await.ok();
+    /// Its exit code, or that of its `ssh`.
+    pub async fn ended(&mut self) -> Option<i32> {
+        self.process.wait().await.ok()?.code()
     }
 }
