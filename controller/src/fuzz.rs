@@ -42,7 +42,7 @@ fn samples(input: &[u8]) {
     }
     let snapshot = Snapshot { nodes: vec![Arc::new(node.clone())], ledger: Arc::new(Ledger::default()), now };
     let view = snapshot.node(&node, false);
-    let _ = (snapshot.resources(&node), doctor::diagnose(&view));
+    let _ = (snapshot.resources(&node), doctor::diagnose(&view, None));
     assert_eq!(view.deductions.iter().map(|deduction| deduction.points).sum::<u8>(), 100 - view.reliability_score);
     assert_eq!(node.observation.uuids().collect::<HashSet<_>>().len(), view.gpus.len());
     for gpu in view.gpus.iter().filter(|gpu| gpu.reservable) {
