@@ -25,7 +25,7 @@ use crate::monitor::Monitor;
 use crate::nodes::Nodes;
 use crate::reservations::Reservations;
 use crate::server::{self, Listeners};
-use crate::service::{Member, Service, Site};
+use crate::service::{Member, SCRATCH_FOLDER, Service, Site};
 use crate::store::{self, Store};
 use crate::view::NewToken;
 use crate::webhook::Sender;
@@ -65,6 +65,7 @@ pub struct App {
 impl App {
     pub async fn open(options: &ServeOptions, data_dir: &Path, demo: bool) -> anyhow::Result<Self> {
         let lock = claim(data_dir)?;
+        empty_folder(&data_dir.join(SCRATCH_FOLDER)).context("cannot make a scratch folder in the data folder")?;
         let settings = Settings::load(data_dir)?;
         if let Some(file) = &options.ssh_config {
             File::open(file).with_context(|| format!("--ssh-config: cannot read {}", file.display()))?;
@@ -163,6 +164,11 @@ fn claim(data_dir: &Path) -> anyhow::Result<File> {
         }
         Err(TryLockError::Error(error)) => Err(error).context("cannot lock the data folder"),
     }
+}
+
+fn empty_folder(folder: &Path) -> std::io::Result<()> {
+    fs::create_dir_all(folder)?;
+    fs::read_dir(folder)?.try_for_each(|entry| fs::remove_dir_all(entry?.path()))
 }
 
 /// A crash midway is harmless: the mark comes last, so the next start does it again.

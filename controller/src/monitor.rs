@@ -8,10 +8,11 @@ use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use crate::admission::occupancy;
+use crate::clock;
 use crate::failure::Result;
 use crate::fleet::Fleet;
 use crate::health::{self, automation};
-use crate::model::{AUTOMATION, Cordon, Event, EventType, Node, Now};
+use crate::model::{AUTOMATION, Cordon, Event, EventType, Mono, Node, Now};
 use crate::reservations::Reservations;
 use crate::store::Store;
 
@@ -28,6 +29,27 @@ pub struct Monitor {
     automation_stopped: Mutex<Option<String>>,
 }
 
+/// While the controller's own machine sleeps, every node turns stale through no fault of its own.
+struct Awake {
+    since: Mono,
+    last_tick: Mono,
+}
+
+impl Awake {
+    const LONGEST_TICK: Duration = Duration::from_secs(10);
+
+    fn since(now: Mono) -> Self {
+        Self { since: now, last_tick: now }
+    }
+
+    fn for_how_long(&mut self, now: Mono) -> Duration {
+        if now.since(std::mem::replace(&mut self.last_tick, now)) > Self::LONGEST_TICK {
+            self.since = now;
+        }
+        now.since(self.since)
+    }
+}
+
 impl Monitor {
     pub fn new(fleet: Arc<Fleet>, reservations: Arc<Reservations>, store: Store) -> Self {
         Self { fleet, reservations, store, automation_stopped: Mutex::default() }
@@ -40,11 +62,12 @@ impl Monitor {
     /// Ticks until cancelled, then stores all that is unsaved.
     pub async fn run(self: Arc<Self>, stop: CancellationToken) {
         let mut was_failing = false;
+        let mut awake = Awake::since(clock::now().mono);
         for tick in 1.. {
             if tokio::time::timeout(TICK, stop.cancelled()).await.is_ok() {
                 break;
             }
-            let outcome = self.tick(tick).await;
+            let outcome = self.tick(tick, &mut awake).await;
             if let (Err(error), false) = (&outcome, was_failing) {
                 tracing::error!("{error}");
             }
@@ -55,11 +78,14 @@ impl Monitor {
         }
     }
 
-    async fn tick(&self, tick: u64) -> Result<()> {
+    async fn tick(&self, tick: u64, awake: &mut Awake) -> Result<()> {
         let now = self.fleet.follow_the_clock().await;
         let nodes = self.fleet.nodes();
+        let could_have_heard = awake.for_how_long(now.mono) >= 2 * self.fleet.interval;
         for node in &nodes {
-            self.notice_outage(node, now);
+            if could_have_heard {
+                self.notice_outage(node, now);
+            }
             self.notice_unreserved_use(node, now);
         }
         // One that fails keeps none of the others from being tried.
@@ -122,5 +148,17 @@ impl Monitor {
             applied.await?;
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_sleep_starts_the_count_again() {
+        let mut awake = Awake::since(Mono(0));
+        let awake_for = [1, 2, 3600, 3601].map(|second| awake.for_how_long(Mono(second * 1000)).as_secs());
+        assert_eq!(awake_for, [1, 2, 0, 1]);
     }
 }

@@ -24,6 +24,9 @@ use crate::reservations::Reservations;
 use crate::store::Store;
 use crate::view::{CreatedToken, NewToken, ProblemCode, SignInLink, Status};
 
+/// In the data folder, and emptied at each start: a crash during a backup would leave a whole copy behind.
+pub const SCRATCH_FOLDER: &str = "gpuyard.tmp";
+
 /// How this controller was started.
 pub struct Site {
     pub data_dir: PathBuf,
@@ -82,7 +85,7 @@ impl Service {
             self.history.flush().await?;
             self.fleet.save(usize::MAX).await?;
             self.reservations.save_usage().await?;
-            let scratch = tempfile::Builder::new().prefix("backup-").tempdir_in(&self.site.data_dir)?;
+            let scratch = tempfile::tempdir_in(self.site.data_dir.join(SCRATCH_FOLDER))?;
             let copy = scratch.path().join(crate::store::FILE_NAME);
             self.store.backup_to(&copy).await?;
             anyhow::Ok(tokio::fs::File::open(copy).await?)

@@ -32,6 +32,17 @@ fn a_second_controller_on_the_same_folder_is_refused_and_disturbs_nothing() {
 }
 
 #[test]
+fn what_a_crash_left_of_a_backup_is_removed_at_the_start() {
+    let mut controller = controller();
+    let left = controller.data_dir().join("gpuyard.tmp/interrupted");
+    std::fs::create_dir_all(&left).unwrap();
+    std::fs::write(left.join("gpuyard.db"), "half a copy").unwrap();
+    controller.start();
+    assert!(!left.exists());
+    assert_eq!(controller.admin().get("/backup").status, 200);
+}
+
+#[test]
 fn a_mistake_in_the_settings_stops_the_start_with_its_file_and_line() {
     let controller = controller().settings("[health]\n\ncordon_on = \"sometimes\"\n");
     let said = refusal(&controller, &[]);
