@@ -20,7 +20,7 @@ use crate::failure::check_name;
 use crate::fleet::Fleet;
 use crate::history::History;
 use crate::link::{Connector, Helpers};
-use crate::model::{LOCAL_NODE, NodeRecord, Observation, Role};
+use crate::model::{LOCAL_NODE, NodeRecord, Role};
 use crate::monitor::Monitor;
 use crate::nodes::Nodes;
 use crate::reservations::Reservations;
@@ -182,7 +182,7 @@ async fn first_start(service: &Service, watch_this_machine: bool) -> anyhow::Res
     written.with_context(|| format!("cannot write {}", path.display()))?;
     if watch_this_machine && service.fleet.named(LOCAL_NODE).is_err() {
         let local = NodeRecord { name: LOCAL_NODE.into(), added_at: now, ..NodeRecord::default() };
-        service.fleet.add(local, &Observation::default(), owner).await?;
+        service.fleet.add(local, None, owner).await?;
     }
     Ok(service.store.finish_first_start(now).await?)
 }

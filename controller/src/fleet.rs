@@ -73,22 +73,25 @@ impl Fleet {
         Err(Failure::new(ProblemCode::NameTaken, detail).at("name"))
     }
 
-    /// `seen` is its first observation, if it has been asked already.
-    pub async fn add(&self, record: NodeRecord, seen: &Observation, by: &str) -> Result<NodeId> {
+    /// `first` is its first sample, if it has been asked already.
+    pub async fn add(&self, record: NodeRecord, first: Option<(Sample, Exchange)>, by: &str) -> Result<NodeId> {
         let _saving = self.saving.lock().await;
         self.check_name_is_free(&record.name)?;
-        {
-            let state = self.state.lock();
-            state
-                .check_is_new_machine(None, seen)
-                .map_err(|same| Failure::new(ProblemCode::DuplicateMachine, same.to_string()))?;
-            if state.nodes.len() >= MAX_NODES {
-                return Err(Failure::new(ProblemCode::LimitReached, format!("one controller takes {MAX_NODES} nodes")));
-            }
+        if let Some((sample, exchange)) = &first {
+            let seen = ingest::observe(sample.clone(), &Observation::default(), *exchange);
+            let checked = self.state.lock().check_is_new_machine(None, &seen);
+            checked.map_err(|same| Failure::new(ProblemCode::DuplicateMachine, same.to_string()))?;
+        }
+        if self.state.lock().nodes.len() >= MAX_NODES {
+            return Err(Failure::new(ProblemCode::LimitReached, format!("one controller takes {MAX_NODES} nodes")));
         }
         let event = Event::new(EventType::NodeAdded, record.added_at, "added").on_node(&record.name).by(by);
         let id = self.store.insert_node(&record, event).await?;
-        self.state.lock().nodes.push(Arc::new(Node { observation: Arc::new(seen.clone()), ..Node::new(id, record) }));
+        self.state.lock().nodes.push(Arc::new(Node::new(id, record)));
+        if let Some((sample, exchange)) = first {
+            // If another node has turned out to be this machine meanwhile, the poll says so.
+            let _ = self.accept(id, sample, exchange);
+        }
         Ok(id)
     }
 

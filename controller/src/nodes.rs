@@ -14,7 +14,7 @@ use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 use crate::clock;
 use crate::failure::{Failure, Result, check_name};
 use crate::fleet::Fleet;
-use crate::ingest::{self, Exchange};
+use crate::ingest::Exchange;
 use crate::link::{Connection, Connector, Destination, Helpers, LinkError, Target, Trust, printable};
 use crate::model::{Event, EventType, InstalledHelper, LOCAL_NODE, LinkState, Node, NodeId, NodeRecord, Observation};
 use crate::poll::{Poller, Session, target_of, trust_of};
@@ -119,12 +119,11 @@ impl Nodes {
         by: &str,
     ) -> Result<NodeId> {
         let mut session = Session::start(connection, Some(helper)).await?;
-        let (sample, exchange) = session.first_full_sample(self.fleet.interval, PATIENCE_WHEN_ADDING).await?;
+        let first = session.first_full_sample(self.fleet.interval, PATIENCE_WHEN_ADDING).await?;
         let mut record = NodeRecord { added_at: clock::now().wall, ..record };
         session.write_into(&mut record);
-        let id =
-            self.fleet.add(record, &ingest::observe(sample.clone(), &Observation::default(), exchange), by).await?;
-        self.hand_over(id, session, sample, exchange);
+        let id = self.fleet.add(record, Some(first), by).await?;
+        self.poll(id, Some(session));
         Ok(id)
     }
 

@@ -12,8 +12,7 @@ use crate::health;
 use crate::history::{History, Retention};
 use crate::link::Helpers;
 use crate::model::{
-    HealthPolicy, InstalledHelper, Mono, NodeId, NodeRecord, Now, Observation, ReservationPolicy, Timestamp,
-    UsageByHour,
+    HealthPolicy, InstalledHelper, Mono, NodeId, NodeRecord, Now, ReservationPolicy, Timestamp, UsageByHour,
 };
 use crate::store::{self, Store};
 
@@ -40,7 +39,7 @@ pub async fn replay(folder: &Path, start: Now) -> anyhow::Result<Vec<(NodeId, &'
     let mut nodes = Vec::new();
     for machine in MACHINES {
         let record = record_of(machine, moment(-LENGTH).wall, &helpers);
-        nodes.push((fleet.add(record, &Observation::default(), "admin").await?, machine));
+        nodes.push((fleet.add(record, None, "admin").await?, machine));
     }
 
     let (mut ledger, mut usage, policy) = (Ledger::default(), UsageByHour::default(), ReservationPolicy::default());

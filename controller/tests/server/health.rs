@@ -142,6 +142,19 @@ fn a_deferred_error_evicts_when_asked_and_recovery_lifts_no_manual_cordon() {
 }
 
 #[test]
+fn the_sample_that_adds_a_node_is_judged_however_slow_its_collector() {
+    let (machine, cards) = machine_with(1);
+    cards[0].set("ecc.errors.uncorrected.volatile.total", 2);
+    let real = machine.bin().join("nvidia-smi.real");
+    std::fs::rename(machine.bin().join("nvidia-smi"), &real).unwrap();
+    machine.install("nvidia-smi", &format!("#!/bin/sh\nsleep 0.3\nexec {} \"$@\"\n", real.display()));
+    let mut sshd = Sshd::new();
+    sshd.add("lab", machine.env());
+    let node = controller().ssh(&sshd).started().add_node("lab");
+    assert_eq!(column(conditions(&node), "type"), ["GPU_ECC_ERRORS"]);
+}
+
+#[test]
 fn a_mismatched_driver_is_one_condition_and_holds_stay() {
     let (machine, _cards) = machine_with(4);
     let (_sshd, controller) = over_ssh(&machine, "");
