@@ -3,6 +3,7 @@
 mod access;
 mod health;
 mod receiver;
+mod released;
 mod requests;
 mod reservations;
 mod starting;

@@ -77,8 +77,11 @@ fn every_other_mistake_is_a_problem_document_too() {
 fn the_committed_openapi_document_is_the_one_that_is_served() {
     let served = controller().started().admin().get("/openapi.json").text;
     let committed = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/openapi.json");
-    if std::env::var_os("UPDATE_SNAPSHOTS").is_some() {
+    if std::env::var_os("GPUYARD_UPDATE_FIXTURES").is_some() {
         std::fs::write(committed, &served).unwrap();
     }
-    assert!(served == std::fs::read_to_string(committed).unwrap(), "it has changed; UPDATE_SNAPSHOTS=1 writes it anew");
+    assert!(
+        served == std::fs::read_to_string(committed).unwrap(),
+        "it has changed; GPUYARD_UPDATE_FIXTURES=1 writes it anew"
+    );
 }
