@@ -141,6 +141,7 @@ impl Card {
             device_nodes: Some(DeviceNodes {
                 kfd: true,
                 render_node: Some(format!("/dev/dri/renderD{}", 128 + index)),
+                ..DeviceNodes::default()
             }),
             ..gpu
         }

@@ -102,6 +102,7 @@ fn gpu(gpu: &mut Gpu) {
     }
     if let Some(nodes) = &mut gpu.device_nodes {
         texts([&mut nodes.render_node]);
+        nodes.kfd_nodes.truncate(MAX_GPUS);
     }
 }
 

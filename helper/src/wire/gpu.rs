@@ -226,4 +226,7 @@ pub struct DeviceNodes {
     pub kfd: bool,
     /// Such as `/dev/dri/renderD128`; null unless it is there.
     pub render_node: Option<String>,
+    /// Its numbers in KFD's topology, one for each partition. ROCm counts GPUs in this order.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub kfd_nodes: Vec<u32>,
 }

@@ -37,13 +37,17 @@ fn counters_are_seen_within_three_samples_and_limits_within_six() {
     let (machine, card) = one_card();
     let mut session = Session::on(&machine);
     let before = session.sample().gpus.remove(0);
-    assert_eq!(before.device_nodes, Some(DeviceNodes { kfd: true, render_node: Some(card.render_node()) }));
+    let absent = DeviceNodes { kfd_nodes: vec![1], ..DeviceNodes::default() };
+    assert_eq!(
+        before.device_nodes,
+        Some(DeviceNodes { kfd: true, render_node: Some(card.render_node()), ..absent.clone() })
+    );
     card.set_ras("umc", 1, 2, 3).set("ras/aca_umc", "ue: 1\nce: 2\nde: 3").set_sensor("temp2_crit", 95_000);
     machine.remove("/dev");
     let ecc = session.after(3).gpus.remove(0).ecc.unwrap();
     assert_eq!((ecc.uncorrected, ecc.corrected, ecc.deferred, ecc.incomplete), (Some(1), Some(2), Some(3), false));
     let after = session.after(3).gpus.remove(0);
-    assert_eq!((after.temperatures[1].critical_c, after.device_nodes), (Some(95.0), Some(DeviceNodes::default())));
+    assert_eq!((after.temperatures[1].critical_c, after.device_nodes), (Some(95.0), Some(absent)));
 }
 
 #[test]

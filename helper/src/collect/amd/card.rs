@@ -148,5 +148,5 @@ fn is_asleep(device: &Folder, held: &mut HeldFiles) -> bool {
 fn device_nodes(host: &Host, device: &Folder) -> DeviceNodes {
     let names = device.list("drm", |name| is_numbered(name, "renderD")).unwrap_or_default();
     let render_node = names.iter().map(|name| format!("/dev/dri/{name}")).find(|path| host.exists(path));
-    DeviceNodes { kfd: host.exists("/dev/kfd"), render_node }
+    DeviceNodes { kfd: host.exists("/dev/kfd"), render_node, kfd_nodes: Vec::new() }
 }

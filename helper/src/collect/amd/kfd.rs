@@ -17,9 +17,18 @@ const MAX_PROCESSES: usize = 2048;
 #[derive(Debug, Default)]
 pub(super) struct Kfd {
     cards: Vec<PciAddress>,
-    /// The file in a process's folder for each of KFD's GPUs, with that GPU's place in `cards`.
-    nodes: Vec<(String, usize)>,
+    nodes: Vec<Node>,
     runs: u32,
+}
+
+/// One of KFD's GPUs: a card, or a partition of one.
+#[derive(Debug)]
+struct Node {
+    number: u32,
+    /// Its file in a process's folder.
+    file: String,
+    /// Its place in `cards`.
+    card: usize,
 }
 
 impl Kfd {
@@ -31,6 +40,9 @@ impl Kfd {
         if self.cards != cards || self.nodes.is_empty() || self.runs.is_multiple_of(RUNS_PER_TOPOLOGY_READ) {
             (self.cards, self.nodes) = (cards.to_vec(), topology(&kfd, cards).unwrap_or_default());
         }
+        for node in &self.nodes {
+            gpus[node.card].device_nodes.get_or_insert_default().kfd_nodes.push(node.number);
+        }
         if self.list_processes(&kfd, gpus).is_err() {
             gpus.iter_mut().for_each(|gpu| (gpu.processes, gpu.processes_truncated) = (None, false));
         }
@@ -38,7 +50,7 @@ impl Kfd {
 
     fn list_processes(&self, kfd: &Folder, gpus: &mut [Gpu]) -> io::Result<()> {
         let pids = kfd.list("proc", |_| true)?;
-        for &(_, card) in &self.nodes {
+        for &Node { card, .. } in &self.nodes {
             gpus[card].processes = Some(Vec::new());
             gpus[card].processes_truncated = pids.len() > MAX_PROCESSES;
         }
@@ -47,7 +59,7 @@ impl Kfd {
                 Err(error) if is_missing(&error) => continue,
                 folder => folder?,
             };
-            for (file, card) in &self.nodes {
+            for Node { file, card, .. } in &self.nodes {
                 // A process has a file for every GPU that it can see, and uses those where it holds memory.
                 let memory_bytes = match folder.attribute(file) {
                     Err(error) if is_missing(&error) => continue,
@@ -70,7 +82,7 @@ fn add(gpu: &mut Gpu, pid: u32, memory_bytes: Option<u64>) {
     }
 }
 
-fn topology(kfd: &Folder, cards: &[PciAddress]) -> io::Result<Vec<(String, usize)>> {
+fn topology(kfd: &Folder, cards: &[PciAddress]) -> io::Result<Vec<Node>> {
     let nodes = kfd.folder("topology/nodes")?;
     let read = |node: &String| {
         // The id of a CPU is 0.
@@ -78,7 +90,8 @@ fn topology(kfd: &Folder, cards: &[PciAddress]) -> io::Result<Vec<(String, usize
         let address = parse_location(&nodes.attribute(&format!("{node}/properties")).ok()?)?;
         // A partition puts its number where the PCI function would be.
         let same_slot = || cards.iter().position(|card| card.slot() == address.slot());
-        Some((format!("vram_{id}"), cards.iter().position(|&card| card == address).or_else(same_slot)?))
+        let card = cards.iter().position(|&card| card == address).or_else(same_slot)?;
+        Some(Node { number: node.parse().ok()?, file: format!("vram_{id}"), card })
     };
     Ok(nodes.list(".", |_| true)?.iter().filter_map(read).collect())
 }
