@@ -6,7 +6,9 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, CommandFactory, Parser, Subcommand};
 use strum::VariantArray;
 
-use super::{account, backup, cordon, env, events, gpus, health, node, reservations, reserve, run, usage};
+use super::{
+    account, backup, container_args, cordon, env, events, gpus, health, node, ray, reservations, reserve, run, usage,
+};
 use crate::model::units::parse_duration;
 
 const FIRST_STEPS: &str = "\
@@ -60,9 +62,15 @@ pub enum Command {
     },
     #[command(flatten)]
     Client(ClientCommand),
+    /// Start Ray with the GPUs that this machine really has
+    #[command(subcommand)]
+    Ray(ray::RayCommand),
+    ContainerArgs(container_args::ContainerArgs),
     /// Print a completion script for a shell
     #[command(after_help = "Example:\n  gpuyard completions bash > ~/.local/share/bash-completion/completions/gpuyard")]
-    Completions { shell: clap_complete::Shell },
+    Completions {
+        shell: clap_complete::Shell,
+    },
     /// Print the manual page, in roff
     #[command(hide = true)]
     Man,

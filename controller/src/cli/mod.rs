@@ -5,6 +5,8 @@ mod acquire;
 mod args;
 mod backup;
 mod client;
+mod container_args;
+mod container_image;
 mod cordon;
 mod env;
 mod events;
@@ -17,11 +19,13 @@ mod node;
 mod node_add;
 mod node_show;
 mod output;
+mod ray;
 mod reservations;
 mod reserve;
 mod run;
 mod signals;
 mod table;
+mod this_machine;
 mod usage;
 mod wording;
 
@@ -50,6 +54,8 @@ fn dispatch(options: &Options, command: Command) -> Result<Exit> {
             Ok(Exit::Done)
         }
         Command::Client(command) => with_client(options, async |client| ask_controller(client, command).await),
+        Command::Ray(command) => command.run(options),
+        Command::ContainerArgs(args) => args.run(options),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "gpuyard", &mut script);

@@ -85,7 +85,8 @@ impl Job {
 
         // A job that was killed leaves its workers on the GPUs. One that ended by itself may mean to leave something.
         let was_killed = status.code().is_none_or(|code| code > 128);
-        keeper.order(if was_killed { "stop" } else { "done" }).await;
+        // A container can outlive its client, however that ends.
+        keeper.order(if was_killed || !self.after_stop.is_empty() { "stop" } else { "done" }).await;
         let last_wait = tokio::time::timeout(self.grace + LAST_PATIENCE, keeper.ended());
         let keeper_code = tokio::select! { code = last_wait => code.ok().flatten(), _ = signals.next() => None };
         // The job may have chosen this status itself, but the keeper never does.

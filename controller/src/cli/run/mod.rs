@@ -20,6 +20,7 @@ use self::place::Places;
 use super::acquire::{acquire, give_back, new_key};
 use super::args::seconds;
 use super::client::{ApiError, Client};
+use super::container_image::ImageOptions;
 use super::exit::{self, Exit};
 use super::output::{self, Text};
 use super::reserve::{Wanted, holding};
@@ -47,6 +48,8 @@ pub struct Run {
     /// How long an evicted job has between SIGTERM and SIGKILL
     #[arg(long, default_value = "30s", value_name = "DURATION", value_parser = seconds)]
     grace: u64,
+    #[command(flatten)]
+    image: ImageOptions,
     #[command(flatten)]
     ssh: ssh::SshOptions,
     /// The program and its arguments, passed on exactly
@@ -85,12 +88,13 @@ impl Run {
     fn job(&self, hold: &ReservationView) -> Job {
         let mut env: BTreeMap<_, _> = hold.env.clone();
         env.insert("GPUYARD_RESERVATION".into(), hold.id.clone());
+        let container = self.image.container(hold);
         Job {
-            argv: self.command.clone(),
+            argv: container.as_ref().map_or_else(|| self.command.clone(), |container| container.run(&self.command)),
             env,
             key: new_key(),
             grace: Duration::from_secs(self.grace),
-            after_stop: Vec::new(),
+            after_stop: container.map(|container| container.remove()).unwrap_or_default(),
         }
     }
 }

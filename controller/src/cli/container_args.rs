@@ -1,0 +1,120 @@
+//! `gpuyard container-args`: the flags that give a container this machine's GPUs.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+
+use anyhow::{Result, anyhow, bail};
+use clap::Args;
+use gpuyard_helper::host::Host;
+use serde::Serialize;
+
+use super::args::Options;
+use super::exit::Exit;
+use super::gpu_names::short_name;
+use super::output::{self, Page, Text};
+use super::this_machine;
+use crate::container::{Access, CDI_FOLDERS, CDI_REMEDY};
+use crate::inventory::{Card, Inventory};
+use crate::wire::Vendor;
+
+/// Print the podman or docker flags for this machine's GPUs; reserves nothing
+#[derive(Debug, Args)]
+#[command(after_help = "Examples:
+  podman run --rm $(gpuyard container-args) IMAGE
+  gpuyard container-args --compose > gpus.yaml")]
+pub struct ContainerArgs {
+    /// Only this GPU: a uuid, or a number such as 1 or amd:0 [default: all that are not faulty]
+    #[arg(long = "gpu", value_name = "UUID", value_delimiter = ',')]
+    gpus: Vec<String>,
+    /// Print a Compose fragment instead
+    #[arg(long)]
+    compose: bool,
+}
+
+#[derive(Serialize)]
+struct Answer {
+    args: Vec<String>,
+    #[serde(flatten)]
+    access: Access,
+}
+
+impl ContainerArgs {
+    pub fn run(self, options: &Options) -> Result<Exit> {
+        let (inventory, host) = (this_machine::inventory()?, Host::from_env());
+        let group_of = |device: &str| host.path(device).metadata().ok().map(|file| file.gid());
+        let access =
+            if self.gpus.is_empty() { all(&inventory, group_of)? } else { named(&inventory, &self.gpus, group_of)? };
+        let specs = cdi_specs(&host);
+        let is_nvidia = |uuid: &&String| uuid.starts_with("GPU-");
+        if let Some(uuid) = access.gpus.iter().filter(is_nvidia).find(|uuid| !specs.contains(*uuid)) {
+            warn(&format!("No CDI spec in {} names {uuid}. {CDI_REMEDY}", CDI_FOLDERS.join(" or ")));
+        }
+        if options.json {
+            output::print_json(&serde_json::to_string(&Answer { args: access.flags(), access })?)?;
+        } else if self.compose {
+            Page::from_iter(access.compose()).print()?;
+        } else {
+            Page::of(access.flags().join(" ")).print()?;
+        }
+        Ok(Exit::Done)
+    }
+}
+
+fn all(inventory: &Inventory, group_of: impl Fn(&str) -> Option<u32>) -> Result<Access> {
+    let mut access = Access::default();
+    for vendor in [Vendor::Nvidia, Vendor::Amd, Vendor::Apple] {
+        for card in inventory.cards(vendor)? {
+            if let Some(why) = card.objection.as_deref().or_else(|| access.add(card, &group_of).err()) {
+                warn(&card.left_out(why));
+            }
+        }
+        inventory.unlisted(vendor).iter().for_each(|line| warn(line));
+    }
+    if access.gpus.is_empty() {
+        warn("This machine has no GPU to give a container");
+    }
+    Ok(access)
+}
+
+/// Whoever names a faulty card may want to test it, so that gets a warning and the card.
+fn named(inventory: &Inventory, names: &[String], group_of: impl Fn(&str) -> Option<u32>) -> Result<Access> {
+    let mut access = Access::default();
+    for name in names {
+        let card = find(inventory, name.trim())?;
+        if !access.gpus.contains(&card.gpu.uuid) {
+            access.add(card, &group_of).map_err(|why| anyhow!("cannot use {}: {why}", card.label()))?;
+            card.objection.iter().for_each(|why| warn(&format!("{} is unfit for work: {why}", card.label())));
+        }
+    }
+    Ok(access)
+}
+
+fn find<'a>(inventory: &'a Inventory, name: &str) -> Result<&'a Card> {
+    let cards = inventory.known();
+    let is_named =
+        |card: &&Card| [&card.gpu.uuid, &short_name(&card.gpu)].iter().any(|its| its.eq_ignore_ascii_case(name));
+    if let Some(card) = cards.iter().find(is_named) {
+        return Ok(card);
+    }
+    // A broken driver is the better explanation.
+    inventory.cards(Vendor::Nvidia).and(inventory.cards(Vendor::Amd))?;
+    let uuids: Vec<_> = cards.iter().map(|card| card.gpu.uuid.as_str()).collect();
+    bail!(
+        "this machine has no GPU {name:?}; it has {}",
+        if uuids.is_empty() { "none".into() } else { uuids.join(", ") }
+    )
+}
+
+/// The text of them all. A uuid is long enough to be looked for without reading YAML.
+fn cdi_specs(host: &Host) -> String {
+    let usual = CDI_FOLDERS.into_iter().flat_map(|folder| [folder.into(), host.path(folder)]);
+    let folders = usual.chain(std::env::var_os("GPUYARD_CDI_DIR").map(PathBuf::from));
+    let files = folders.flat_map(fs::read_dir).flatten().flatten().map(|entry| entry.path());
+    let specs = files.filter(|file| file.extension().is_some_and(|ending| ending == "yaml" || ending == "json"));
+    specs.flat_map(fs::read_to_string).collect()
+}
+
+fn warn(line: &str) {
+    output::note(Text::warning("gpuyard: ") + line);
+}

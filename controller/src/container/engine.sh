@@ -1,0 +1,62 @@
+# shellcheck shell=sh
+# Runs on a job's node, because the engine and the CDI spec are that machine's.
+#   run ENGINE NAME UUIDS REMEDY ARGUMENTS...   becomes the engine's `run`
+#   remove ENGINE NAME                          ends the container, which outlives a killed client
+# An empty ENGINE is chosen here.
+
+action=$1
+engine=$2
+name=$3
+shift 3
+
+fail() {
+    echo "gpuyard: $*" >&2
+    exit 2
+}
+
+# Whichever comes first on the PATH. Docker's client is of no use to an account that cannot reach its daemon.
+choose_engine() (
+    command -v podman >/dev/null || { echo docker; exit; }
+    set -f
+    IFS=:
+    for folder in $PATH; do
+        [ -x "$folder/podman" ] && break
+        [ -x "$folder/docker" ] && docker version >/dev/null 2>&1 </dev/null && { echo docker; exit; }
+    done
+    echo podman
+)
+
+# A uuid is long enough to be looked for without reading YAML.
+has_spec() {
+    for folder in /etc/cdi /var/run/cdi "${GPUYARD_ROOT-}/etc/cdi" "${GPUYARD_ROOT-}/var/run/cdi" "${GPUYARD_CDI_DIR-}"; do
+        [ -n "$folder" ] && grep -qsF -e "$1" "$folder"/*.yaml "$folder"/*.json && return
+    done
+    return 1
+}
+
+wanted=${engine:-podman or docker}
+engine=${engine:-$(choose_engine)}
+
+if [ "$action" = remove ]; then
+    # Its grace period is over, and podman's `rm` alone would start another.
+    "$engine" kill "$name" >/dev/null 2>&1 </dev/null
+    "$engine" rm --force "$name" >/dev/null 2>&1 </dev/null
+    exit 0
+fi
+
+command -v "$engine" >/dev/null || fail "--image needs $wanted on the PATH of the node where the job runs"
+for uuid in $1; do
+    has_spec "$uuid" || fail "No CDI spec in /etc/cdi or /var/run/cdi on the job's node names $uuid. $2"
+done
+shift 2
+
+if [ -t 0 ] && [ -t 1 ] && [ -t 2 ]; then
+    set -- --tty "$@"
+fi
+# Process 1 ignores every signal that it has no handler for. Podman's init is a package of its own.
+if [ "$engine" = docker ] || [ -x /usr/libexec/podman/catatonit ] || [ -x /usr/lib/podman/catatonit ]; then
+    set -- --init "$@"
+fi
+# Inside, the GPUs are numbered from 0, and podman can be set to pass its environment on.
+unset CUDA_VISIBLE_DEVICES
+exec "$engine" run --rm --interactive --name "$name" "$@"
