@@ -25,7 +25,10 @@ export const controllerIsLost = () => isLost;
 
 export function keepFresh() {
   document.addEventListener("visibilitychange", () => void refresh());
-  addEventListener("popstate", () => void refresh({ whole: true }));
+  addEventListener("popstate", async () => {
+    await refresh({ whole: true });
+    for (const form of document.forms) if (form.matches("[data-as-you-type]")) form.reset();
+  });
   schedule();
 }
 
@@ -58,14 +61,15 @@ export async function refresh({ whole = false } = {}) {
 }
 
 /**
- * Gives nothing if the controller does not answer, or if something else does in its place, such as a proxy.
+ * Gives nothing if the controller does not or cannot answer, or if something else does in its place, such as a proxy.
  * @param {Record<string, string>} headers
  */
 async function ask(headers) {
   try {
     const signal = AbortSignal.timeout(Math.max(2000 * intervalSeconds(), SHORTEST_PATIENCE_MS));
-    const page = await pageIn(await fetch(location.href, { headers, signal }));
-    return page.getElementById("notices") ? page : undefined;
+    const response = await fetch(location.href, { headers, signal });
+    const page = await pageIn(response);
+    return response.status < 500 && page.getElementById("notices") ? page : undefined;
   } catch {
     return undefined;
   }

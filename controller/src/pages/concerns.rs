@@ -51,13 +51,15 @@ fn condition(node: &Node, view: ConditionView) -> Concern {
     let (condition, subject) = (&view.condition, &view.condition.subject);
     let gpu = subject.uuid.as_deref().and_then(|uuid| node.observation.gpu(uuid));
     let card = subject.uuid.as_deref().or(subject.pci_address.as_deref()).unwrap_or(subject.source.as_str());
+    // The page names the GPU beside it.
+    let evidence = gpu.and_then(|gpu| condition.evidence.strip_prefix(&gpu.label())?.strip_prefix(": "));
     Concern {
         key: format!("{}-{card}-{}-{}", node.id, subject.kind, subject.xid.unwrap_or(0)),
         severity: condition.severity,
         title: title_of(subject),
         node: node.name().into(),
         gpu: gpu.map(|gpu| (gpu.label(), show::gpu_path(node.name(), &gpu.readings.uuid))),
-        evidence: condition.evidence.clone(),
+        evidence: evidence.unwrap_or(&condition.evidence).into(),
         next_step: condition.next_step.clone(),
         since: Some(condition.first_seen),
         is_missing_gpu: subject.kind == ConditionType::GpuMissing && gpu.is_some(),
@@ -83,7 +85,7 @@ fn unreadable(snapshot: &Snapshot, node: &Node) -> Option<Concern> {
         node: node.name().into(),
         gpu: None,
         evidence: node.link.message.clone().unwrap_or_else(|| "Its readings are stale.".into()),
-        next_step: "Nothing is granted on it until it answers. Its page walks through the connection.".into(),
+        next_step: "Nothing is granted on it until it answers. The steps on its page give the remedy.".into(),
         since: last_read.or(node.link.failing_since).map(|moment| now.wall_at(moment)),
         source: None,
         is_missing_gpu: false,

@@ -122,6 +122,40 @@ impl Frame {
 mod tests {
     use super::*;
 
+    #[derive(Template)]
+    #[template(path = "base.html")]
+    struct Blank {
+        frame: Frame,
+    }
+
+    #[test]
+    fn a_storage_fault_is_a_loud_banner() {
+        let page_with = |storage_fault| {
+            let status = Status {
+                version: String::new(),
+                time: Timestamp(0),
+                interval_seconds: 5.0,
+                demo: false,
+                storage_fault,
+                automation_stopped: None,
+                caller: Caller::visitor(),
+            };
+            let frame = Frame {
+                status: Some(status),
+                demo: false,
+                now: Timestamp(0),
+                is_repeatable: true,
+                wants_slow_section: true,
+                address: Uri::default(),
+                came_from: None,
+            };
+            Blank { frame }.to_string()
+        };
+        let faulty = page_with(Some("the disk is full".into()));
+        assert!(faulty.contains(r#"class="banner loud" role="alert""#) && faulty.contains("the disk is full"));
+        assert!(!page_with(None).contains("banner"));
+    }
+
     #[test]
     fn only_paths_of_this_site_are_returned_to() {
         for path in ["/", "/nodes/lab03?range=1h", "/?q=a%2F%2Fb"] {

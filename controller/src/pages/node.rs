@@ -31,6 +31,29 @@ struct NodePage {
     events: Vec<Event>,
 }
 
+/// Checks that cannot run on the same GPUs for the same reason.
+struct LeftOut<'a> {
+    checks: Vec<&'a str>,
+    gpus: String,
+    remedy: &'a str,
+}
+
+impl NodePage {
+    fn left_out(&self) -> Vec<LeftOut<'_>> {
+        let mut groups: Vec<LeftOut<'_>> = Vec::new();
+        for entry in &self.node.view.unavailable_checks {
+            let rows = self.node.rows.iter().filter(|row| entry.gpus.contains(&row.gpu.readings.uuid));
+            let labels: Vec<_> = rows.map(|row| row.label.as_str()).collect();
+            let gpus = if labels.len() == self.node.rows.len() { "any GPU".into() } else { labels.join(", ") };
+            match groups.iter_mut().find(|group| group.gpus == gpus && group.remedy == entry.remedy) {
+                Some(group) => group.checks.push(&entry.check),
+                None => groups.push(LeftOut { checks: vec![&entry.check], gpus, remedy: &entry.remedy }),
+            }
+        }
+        groups
+    }
+}
+
 /// Newest first, and enough of them to mark the charts where those are wanted.
 pub async fn events_of(service: &Service, viewer: &Viewer, frame: &Frame, node: &str) -> Result<Vec<Event>> {
     let limit = if frame.wants_slow_section { history::EVENTS_SEARCHED } else { EVENTS_SHOWN as u32 };

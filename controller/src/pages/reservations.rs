@@ -32,6 +32,10 @@ impl GpuLink {
         let path = show::gpu_path(node.name(), &gpu.readings.uuid);
         Self { label: gpu.label(), name: gpu.readings.name.clone(), path }
     }
+
+    fn by_model(gpus: &[Self]) -> impl Iterator<Item = &[Self]> {
+        gpus.chunk_by(|left, right| left.name == right.name)
+    }
 }
 
 /// A GPU that is no longer known is left out.

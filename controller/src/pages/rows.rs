@@ -73,10 +73,6 @@ impl NodeRows {
         ];
         facts.into_iter().flatten().collect()
     }
-
-    pub fn label_of(&self, uuid: &str) -> String {
-        self.rows.iter().find(|row| row.gpu.readings.uuid == uuid).map_or(uuid, |row| &row.label).into()
-    }
 }
 
 pub struct GpuRow {

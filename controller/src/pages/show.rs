@@ -9,9 +9,10 @@ use askama::filters::{Html, HtmlSafe, escape};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use crate::model::units::{counted, format_duration, format_size};
-use crate::model::{HoldFlag, Reason, ReservationRequest, Timestamp};
+use crate::model::{HoldFlag, Reason, Refusal, Refusals, ReservationRequest, Timestamp};
 
 pub const GIB: f64 = (1u64 << 30) as f64;
+const REFUSALS_SHOWN: usize = 4;
 const PATH_SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b':');
 
 /// HTML made in this module, of numbers and escaped text.
@@ -112,7 +113,7 @@ pub fn prose(message: &str) -> Markup {
     let mut text = escaped(message.trim());
     // A name or a field keeps its spelling.
     let first_word = message.split(' ').next().unwrap_or_default();
-    if ["a", "an", "the", "this", "there", "no", "it", "another", "expected"].contains(&first_word) {
+    if ["a", "an", "the", "this", "there", "no", "it", "another", "expected", "cannot"].contains(&first_word) {
         text[..1].make_ascii_uppercase();
     }
     let pieces: Vec<_> = text.split('`').collect();
@@ -147,6 +148,12 @@ pub fn flag(flag: &HoldFlag) -> &'static str {
         HoldFlag::Unhealthy => "GPU faulty",
         HoldFlag::ForeignProcess => "someone else's process",
     }
+}
+
+/// The first few, without those that only repeat the node and reason before them.
+pub fn telling(refusals: &Refusals) -> Vec<&Refusal> {
+    let alike = refusals.refusals.chunk_by(|left, right| (&left.node, left.reason) == (&right.node, right.reason));
+    alike.filter_map(<[_]>::first).take(REFUSALS_SHOWN).collect()
 }
 
 /// `2 GPUs, 40 GiB each, shared, a100`.

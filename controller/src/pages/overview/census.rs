@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use askama::Template;
 use parking_lot::Mutex;
+use strum::VariantArray;
 
-use crate::model::{Mono, Node, NodeId, Severity};
+use crate::model::{HoldFlag, Mono, Node, NodeId, Severity};
 use crate::pages::concerns::{Concern, concerns};
 use crate::pages::rows::{Standing, fault_of};
 use crate::pages::show;
@@ -25,6 +26,7 @@ pub struct Cell {
     pub standing: Standing,
     pub fault: Option<Severity>,
     pub is_cordoned: bool,
+    pub is_stale: bool,
     pub is_reservable: bool,
     pub is_idle_hold: bool,
     pub vendor: Vendor,
@@ -41,8 +43,9 @@ impl Cell {
             standing: Standing::of(gpu),
             fault: fault_of(gpu),
             is_cordoned: node.record.cordon_on(&gpu.readings.uuid).is_some(),
+            is_stale: gpu.stale,
             is_reservable: gpu.reservable,
-            is_idle_hold: gpu.holds.iter().any(|hold| hold.flags.contains(&crate::model::HoldFlag::Idle)),
+            is_idle_hold: gpu.holds.iter().any(|hold| hold.flags.contains(&HoldFlag::Idle)),
             vendor: gpu.readings.vendor,
             available_bytes: gpu.memory_available_bytes,
             load: current(gpu.readings.utilization_percent),
@@ -50,11 +53,12 @@ impl Cell {
         }
     }
 
-    /// A GPU counts as faulty or cordoned whoever is on it.
+    /// A GPU counts as faulty, cordoned or unknown whoever is on it.
     pub fn is(&self, standing: Standing) -> bool {
         match standing {
             Standing::Faulty => self.fault.is_some(),
             Standing::Cordoned => self.is_cordoned,
+            Standing::Unknown => self.is_stale || self.standing == Standing::Unknown,
             other => self.standing == other,
         }
     }
@@ -63,6 +67,7 @@ impl Cell {
         match self.fault {
             Some(Severity::Critical) => "faulty",
             Some(Severity::Warning) => "warning",
+            None if self.is_stale => "unknown",
             None => self.standing.into(),
         }
     }
@@ -134,11 +139,11 @@ fn tiles<'a>(cells: impl Iterator<Item = &'a Cell> + Clone) -> Vec<Tile> {
             Standing::InUse => "without a hold".into(),
             Standing::Faulty => format!("{} critical", share(|cell| cell.fault == Some(Severity::Critical))),
             Standing::Cordoned => "out of service".into(),
-            Standing::Unknown => "stale or unreadable".into(),
+            Standing::Unknown => format!("{} stale", share(|cell| cell.is_stale)),
         };
         Tile { standing, count: own.count(), remark }
     };
-    <Standing as strum::VariantArray>::VARIANTS.iter().copied().map(tile).collect()
+    Standing::VARIANTS.iter().copied().map(tile).collect()
 }
 
 #[derive(Default)]

@@ -48,6 +48,11 @@ impl Query {
         name == <&str>::from(self.sort.unwrap_or(Sort::Name))
     }
 
+    /// Under a count that has been chosen, its rows come first.
+    pub fn wants_summary(&self) -> bool {
+        self.state.is_none_or(|standing| standing == Standing::Faulty)
+    }
+
     pub fn is_of(&self, standing: &Standing) -> bool {
         self.state == Some(*standing)
     }
