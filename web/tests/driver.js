@@ -1,0 +1,80 @@
+// Drives Chromium for the tests in controller/tests/dashboard: a JSON command on each line of stdin, and its answer on
+// a line of stdout. It ends, and ends Chromium, when stdin closes.
+
+import { createInterface } from "node:readline";
+
+import axe from "axe-core";
+import { chromium } from "playwright-core";
+
+const PATIENCE_MS = 90_000;
+
+const browser = await chromium.launch({
+  executablePath: process.argv[2],
+  args: [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-domain-reliability",
+    "--no-pings",
+    "--no-proxy-server",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.*",
+  ],
+});
+
+let page;
+const errors = [];
+
+const commands = {
+  /** A browser with no cookies. */
+  async begin(width, javaScriptEnabled) {
+    await page?.context().close();
+    const context = await browser.newContext({ viewport: { width, height: 800 }, javaScriptEnabled });
+    context.setDefaultTimeout(PATIENCE_MS);
+    page = await context.newPage();
+    page.on("console", (message) => message.type() === "error" && errors.push(message.text()));
+    page.on("pageerror", (error) => errors.push(String(error)));
+    page.on("dialog", (dialog) => errors.push(`a dialog: ${dialog.message()}`) && dialog.dismiss());
+  },
+  open: async (url) => (await page.goto(url)).status(),
+  url: () => page.url(),
+  loaded: () => page.waitForLoadState(),
+  click: (selector) => page.locator(selector).click(),
+  hover: (selector) => page.locator(selector).first().hover(),
+  fill: (selector, text) => page.locator(selector).fill(text),
+  choose: (selector, value) => page.locator(selector).selectOption(value),
+  press: (key) => page.keyboard.press(key),
+  count: (selector) => page.locator(selector).count(),
+  /** What is shown, not what is hidden. Null while the page is being left. */
+  texts: (selector) => page.locator(selector).allInnerTexts().catch(() => null),
+  evaluate: (script) => page.evaluate(script),
+  takeErrors: () => errors.splice(0),
+
+  /** What is wrong with the page as it stands, in both colour schemes. */
+  async flaws() {
+    const flaws = [];
+    const excess = await page.evaluate(() => document.documentElement.scrollWidth - innerWidth);
+    if (excess > 0) flaws.push(`it scrolls sideways by ${excess} px`);
+    if (!(await page.evaluate(() => "axe" in window))) await page.evaluate(axe.source);
+    for (const [colorScheme, only] of [["dark", { runOnly: ["color-contrast"] }], ["light", {}]]) {
+      await page.emulateMedia({ colorScheme });
+      // Its preloading fetches the stylesheets again, for rules that are not run here.
+      const options = { ...only, preload: false, resultTypes: ["violations"] };
+      const { violations } = await page.evaluate((options) => window.axe.run(options), options);
+      for (const { id, impact, nodes } of violations) {
+        if (impact === "serious" || impact === "critical") {
+          flaws.push(`${colorScheme}: ${id} at ${nodes[0].html} (${nodes.length} in all): ${nodes[0].failureSummary}`);
+        }
+      }
+    }
+    return flaws;
+  },
+};
+
+for await (const line of createInterface({ input: process.stdin })) {
+  const [name, ...args] = JSON.parse(line);
+  try {
+    console.log(JSON.stringify({ value: await commands[name](...args) }));
+  } catch (error) {
+    console.log(JSON.stringify({ error: String(error) }));
+  }
+}
+await browser.close();
