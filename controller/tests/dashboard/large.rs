@@ -5,7 +5,7 @@ use std::time::Duration;
 use gpuyard::app::App;
 use gpuyard::config::ServeOptions;
 use gpuyard::ingest::{self, Exchange};
-use gpuyard::model::{NodeRecord, Observation};
+use gpuyard::model::NodeRecord;
 use gpuyard::{clock, server};
 use serde_json::json;
 
@@ -38,9 +38,9 @@ async fn serve(folder: &std::path::Path) -> String {
         };
         let sample = json!({ "schema": 1, "gpus": (0..8).map(gpu).collect::<Vec<_>>() });
         let record = NodeRecord { name: format!("lab{node}"), ..NodeRecord::default() };
-        let id = service.fleet.add(record, &Observation::default(), "admin").await.unwrap();
         let exchange = Exchange { asked: clock::now(), answered: clock::now(), interval: INTERVAL };
-        service.fleet.accept(id, ingest::parse(sample.to_string().as_bytes()).unwrap(), exchange).unwrap();
+        let sample = ingest::parse(sample.to_string().as_bytes()).unwrap();
+        service.fleet.add(record, Some((sample, exchange)), "admin").await.unwrap();
     }
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
     let url = format!("http://{}", listener.local_addr().unwrap());
