@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use crate::lab::{HEALTHY, INTERVAL, Lab, is_fresh};
 
 /// Caches fill and the allocator settles during the first storm.
-const FIRST_GROWTH_KIB: u64 = 16 << 10;
+const FIRST_GROWTH_KIB: u64 = 12 << 10;
 const LATER_GROWTH_KIB: u64 = 8 << 10;
 /// SQLite's readers open when they are first needed, and the traffic has some connections open at any moment.
 const SPARE_DESCRIPTORS: usize = 10;
