@@ -1,0 +1,218 @@
+//! Runs gpuyard and Prometheus on the same work, on loopback, and prints both figures. scripts/bench builds and runs it.
+
+mod exporter_fleet;
+mod limit;
+mod measure;
+mod node;
+mod prometheus;
+mod questions;
+mod report;
+mod ssh_fleet;
+mod steady;
+mod storage;
+mod values;
+mod yard;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use clap::{Parser, ValueEnum};
+use gpuyard::model::units::parse_duration;
+use gpuyard::wire::Sample;
+use measure::{both, usage};
+use prometheus::Prometheus;
+use questions::Checks;
+use report::{Row, Target};
+use reqwest::blocking::Client;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use steady::Pair;
+use tempfile::TempPath;
+use tokio::runtime::Runtime;
+use yard::Yard;
+
+const SMALL_FLEET_DIVISOR: usize = 10;
+/// Lets the collector of Prometheus and the caches of both settle.
+const WARM_UP: Duration = Duration::from_secs(20);
+
+/// Runs gpuyard and Prometheus on the same work. Exits 0 if every target is met, 1 if one is not, 2 on an error.
+#[derive(Parser)]
+#[command(bin_name = "scripts/bench")]
+struct Options {
+    /// The parts to run; all unless given
+    parts: Vec<Part>,
+    /// How many nodes of 8 GPUs the fleet has
+    #[arg(long, default_value_t = 1000, value_parser = clap::value_parser!(u16).range(10..=10_000))]
+    nodes: u16,
+    /// How long memory and CPU are watched, from 10s to 1h
+    #[arg(long, default_value = "4m", value_parser = parse_window)]
+    duration: Duration,
+    /// Run the fleet without Prometheus
+    #[arg(long)]
+    no_peer: bool,
+    #[arg(long, hide = true)]
+    gpuyard: PathBuf,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Part {
+    /// The helper beside node_exporter
+    Helper,
+    /// Bytes per sample beside Prometheus's blocks
+    Disk,
+    /// The controller beside Prometheus: memory, CPU, a restart and the reservation check
+    Fleet,
+    /// The overview, a 30-day chart and 50 open dashboards
+    Pages,
+    /// The fleet against a tenth of it
+    Growth,
+    /// Shorter and shorter intervals, until the controller falls behind
+    Limit,
+}
+
+fn parse_window(text: &str) -> Result<Duration, String> {
+    let is_sensible = |time: &Duration| (Duration::from_secs(10)..=Duration::from_hours(1)).contains(time);
+    Some(parse_duration(text)?).filter(is_sensible).ok_or_else(|| "expected 10s to 1h".into())
+}
+
+/// What every part works with.
+struct Rig {
+    options: Options,
+    /// Runs the simulated nodes.
+    runtime: Runtime,
+    client: Client,
+    helper: TempPath,
+    sample: Sample,
+}
+
+impl Rig {
+    fn wants(&self, part: Part) -> bool {
+        self.options.parts.is_empty() || self.options.parts.contains(&part)
+    }
+}
+
+fn main() -> ExitCode {
+    match run(Options::parse()) {
+        Ok(all_met) => ExitCode::from(u8::from(!all_met)),
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::from(2)
+        }
+    }
+}
+
+fn run(options: Options) -> Result<bool> {
+    #[expect(deprecated, reason = "the client needs a provider, though it speaks no TLS here")]
+    let provider = rustls::crypto::ring::default_provider();
+    ensure!(provider.install_default().is_ok(), "a TLS provider is installed already");
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?;
+    let helper = node::embedded_helper(&options.gpuyard)?;
+    let rig = Rig {
+        // One thread, so that the simulation never takes both of two cores.
+        runtime: tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?,
+        client: Client::builder().no_proxy().timeout(Duration::from_mins(2)).build()?,
+        sample: node::sample_template(&helper)?,
+        helper,
+        options,
+    };
+    let mut all_met = true;
+    let mut rows = Vec::new();
+    let outcome = measure_all(&rig, &mut rows);
+    // What was measured before an error is printed too.
+    println!("{}", report::HEADER);
+    for row in rows {
+        println!("{row}");
+        all_met &= row.is_met() != Some(false);
+    }
+    println!("\n{}", outcome?);
+    Ok(all_met)
+}
+
+/// Gives what goes below the table.
+fn measure_all(rig: &Rig, rows: &mut Vec<Row>) -> Result<String> {
+    let size = usize::from(rig.options.nodes);
+    let helper = || match rig.wants(Part::Helper) {
+        true => node::compare(&rig.helper, &rig.client, rig.options.duration),
+        false => Ok(Vec::new()),
+    };
+    let mut yard = None;
+    if rig.wants(Part::Fleet) || rig.wants(Part::Growth) {
+        yard = Some(measure_fleet(rig, size, helper, rows)?);
+    } else {
+        rows.extend(helper()?);
+    }
+    if yard.is_none() && (rig.wants(Part::Pages) || rig.wants(Part::Limit)) {
+        let yard = yard.insert(Yard::new(rig, size)?);
+        yard.give_a_past(rig)?;
+        yard.restart(rig)?;
+    }
+    let mut notes = String::new();
+    if let Some(mut yard) = yard {
+        if rig.wants(Part::Pages) {
+            rows.extend(measure_pages(&yard)?);
+        }
+        let (samples, bytes) = yard.fleet.given();
+        notes += &format!("A node's sample has {} bytes.\n", bytes / samples);
+        if rig.wants(Part::Limit) {
+            notes += &format!("\n{}", limit::find(rig, &mut yard)?);
+        }
+    }
+    if rig.wants(Part::Disk) {
+        eprintln!("Sealing history, and making Prometheus's blocks");
+        rows.extend(rig.runtime.block_on(storage::compare())?);
+    }
+    Ok(notes)
+}
+
+/// The helper and both fleets are watched in one window: each is charged only for its own process.
+fn measure_fleet(
+    rig: &Rig,
+    size: usize,
+    helper: impl FnOnce() -> Result<Vec<Row>> + Send,
+    rows: &mut Vec<Row>,
+) -> Result<Yard> {
+    let small = rig.wants(Part::Growth).then(|| Pair::start(rig, size / SMALL_FLEET_DIVISOR)).transpose()?;
+    let large = Pair::start(rig, size)?;
+    eprintln!("Watching for {:?}", rig.options.duration);
+    std::thread::sleep(WARM_UP);
+    let watch_small = || small.as_ref().map(|small| small.watch(rig)).transpose();
+    let (of_helper, (small_window, mut window)) = both(helper, || both(watch_small, || large.watch(rig)))?;
+    rows.extend(of_helper.into_iter().chain(window.take_rows()));
+
+    eprintln!("Checking");
+    // Each answers while it takes in its fleet. Prometheus goes first, and is then stopped.
+    let small = small.map(|Pair { yard, restart, .. }| (yard, restart));
+    let peer_query = large.peer.as_ref().map(Prometheus::time_free_query).transpose()?;
+    drop(large.peer);
+    let checks = Checks::time(&large.yard)?;
+    rows.extend(checks.rows(peer_query.as_ref()));
+
+    if let Some(((small, restart), small_window)) = small.zip(small_window) {
+        let fleet_growth = Target::AtMost(size as f64 / small.size as f64);
+        let row =
+            |what: &str, times| Row::new(format!("{} to {size} nodes: {what}", small.size), "×", times, fleet_growth);
+        rows.extend(window.growth_from(&small_window, row));
+        rows.push(row("restart", large.restart.div_duration_f64(restart)));
+        rows.push(row("check", checks.granted.median_ms() / Checks::time(&small)?.granted.median_ms()));
+    }
+    Ok(large.yard)
+}
+
+fn measure_pages(yard: &Yard) -> Result<[Row; 3]> {
+    eprintln!("Opening pages");
+    let (overview, chart) = (questions::overview_ms(yard)?, questions::chart_ms(yard)?);
+    let without = usage(yard.controller.pid(), Duration::from_secs(15))?.percent_of_a_core;
+    let added = questions::percent_of_a_core_with_dashboards(yard)? - without;
+    Ok([
+        Row::new(
+            format!("Overview of {} GPUs", yard.size * values::GPUS_PER_NODE),
+            "ms",
+            overview,
+            Target::Under(50.0),
+        ),
+        Row::new("One GPU's page with 30-day charts", "ms", chart, Target::Under(50.0)),
+        Row::new("50 open dashboards add", "% of a core", added, Target::Under(10.0)),
+    ])
+}

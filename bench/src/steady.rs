@@ -1,0 +1,83 @@
+//! The controller and Prometheus taking in the same fleet side by side, with nobody asking them anything.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use gpuyard::clock;
+
+use crate::measure::{Usage, both, usage};
+use crate::prometheus::Prometheus;
+use crate::report::{Row, Target};
+use crate::values::{GPUS_PER_NODE, INTERVAL};
+use crate::yard::Yard;
+use crate::{Rig, exporter_fleet, node, storage};
+
+pub struct Pair {
+    pub yard: Yard,
+    pub peer: Option<Prometheus>,
+    pub restart: Duration,
+}
+
+pub struct Window {
+    pub ours: Usage,
+    peer: Option<Usage>,
+    rows: Vec<Row>,
+}
+
+impl Pair {
+    pub fn start(rig: &Rig, size: usize) -> Result<Self> {
+        eprintln!("Adding {size} nodes, and giving them a past");
+        let mut yard = Yard::new(rig, size)?;
+        yard.give_a_past(rig)?;
+        let restart = yard.restart(rig)?;
+        let start_peer = || {
+            let nodes = exporter_fleet::start(&rig.runtime, size, &node::metrics_template(&rig.client)?)?;
+            Prometheus::start(&rig.client, &nodes)
+        };
+        Ok(Self { yard, peer: (!rig.options.no_peer).then(start_peer).transpose()?, restart })
+    }
+
+    pub fn watch(&self, rig: &Rig) -> Result<Window> {
+        let (Self { yard, peer, .. }, duration) = (self, rig.options.duration);
+        let sealed = || rig.runtime.block_on(storage::sealed_samples(yard.controller.data_dir()));
+        let (sealed_before, from) = (sealed()?, clock::now().wall);
+        let watch_peer = || peer.as_ref().map(|peer| usage(peer.pid(), duration)).transpose();
+        let (theirs, ours) = both(watch_peer, || usage(yard.controller.pid(), duration))?;
+        let (sealed, to) = (sealed()? - sealed_before, clock::now().wall);
+        let peer_missed = peer.as_ref().map(|peer| peer.missed_samples(duration)).transpose()?;
+        // Whatever else is being watched ends first.
+        std::thread::sleep(Duration::from_secs(2));
+        let gaps = yard.gaps(from, to)?;
+
+        let taken = (yard.size * GPUS_PER_NODE) as f64 * duration.div_duration_f64(INTERVAL);
+        let row = |what, unit, ours, target| Row::new(format!("{} nodes: {what}", yard.size), unit, ours, target);
+        let rows = vec![
+            row("resident memory, peak", "MiB", ours.peak_mib, Target::Fraction(3))
+                .beside(theirs.map(|it| it.peak_mib)),
+            row("resident memory, mean", "MiB", ours.mean_mib, Target::Fraction(3))
+                .beside(theirs.map(|it| it.mean_mib)),
+            row("CPU", "% of a core", ours.percent_of_a_core, Target::Fraction(2))
+                .beside(theirs.map(|it| it.percent_of_a_core)),
+            row("samples sealed in the window, of those taken", "%", (100.0 * sealed / taken).round(), Target::None),
+            row("samples missed", "", gaps.missed_samples.into(), Target::AtMost(0.0)).beside(peer_missed),
+            row("nodes ever stale", "", gaps.stale_nodes.into(), Target::AtMost(0.0)),
+            row("restart until all are fresh", "s", self.restart.as_secs_f64(), Target::Under(20.0)),
+        ];
+        Ok(Window { ours, peer: theirs, rows })
+    }
+}
+
+impl Window {
+    pub fn take_rows(&mut self) -> Vec<Row> {
+        std::mem::take(&mut self.rows)
+    }
+
+    /// `row` is given what grew, and by how many times.
+    pub fn growth_from(&self, small: &Self, row: impl Fn(&str, f64) -> Row) -> [Row; 2] {
+        let grown = |what, of: fn(Usage) -> f64| {
+            row(what, of(self.ours) / of(small.ours))
+                .beside(self.peer.zip(small.peer).map(|(large, small)| of(large) / of(small)))
+        };
+        [grown("resident memory", |used| used.peak_mib), grown("CPU", |used| used.percent_of_a_core)]
+    }
+}
