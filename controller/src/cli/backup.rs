@@ -32,6 +32,10 @@ impl Backup {
     pub async fn run(self, client: &Client) -> Result<Exit> {
         let name = self.file.display().to_string();
         ensure!(!self.file.is_dir(), "{name} is a folder; name a file in it");
+        ensure!(
+            !is_controller_s_file(&self.file),
+            "{name} is a file of a controller's data folder; save the copy elsewhere"
+        );
         ensure!(self.force || !self.file.exists(), "{name} is there already; choose another name, or add --force");
         let mut signals = Signals::that_end_a_program()?;
         let bytes = tokio::select! {
@@ -62,4 +66,10 @@ impl Backup {
         File::open(folder).and_then(|folder| folder.sync_all()).with_context(cannot_write)?;
         Ok(saved.metadata()?.len())
     }
+}
+
+/// Replacing a running controller's database would lose all that it stores from then on.
+fn is_controller_s_file(file: &Path) -> bool {
+    let name = file.file_name().unwrap_or_default().to_string_lossy();
+    (name.starts_with("gpuyard.") || name == "admin.token") && file.with_file_name("gpuyard.lock").exists()
 }

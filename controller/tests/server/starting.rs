@@ -43,6 +43,15 @@ fn what_a_crash_left_of_a_backup_is_removed_at_the_start() {
 }
 
 #[test]
+fn a_backup_never_replaces_the_controller_s_own_files() {
+    let controller = controller().started();
+    for file in ["gpuyard.db", "gpuyard.db-wal", "admin.token"] {
+        let refused = controller.cli(["backup", "--force"]).arg(controller.data_dir().join(file)).output().unwrap();
+        assert!(String::from_utf8(refused.stderr).unwrap().contains("save the copy elsewhere"), "{file}");
+    }
+}
+
+#[test]
 fn a_mistake_in_the_settings_stops_the_start_with_its_file_and_line() {
     let controller = controller().settings("[health]\n\ncordon_on = \"sometimes\"\n");
     let said = refusal(&controller, &[]);
