@@ -114,7 +114,7 @@ impl Fleet {
             state.check_is_new_machine(Some(id), &observation)?;
         }
         let mut health = (*before.health).clone();
-        let events = health::assess(&mut health, &observation, &self.policy, exchange.answered.wall);
+        let events = health::assess(&mut health, &observation, &self.policy, exchange.answered);
         let has_moved_on = (health.log, &health.boot_id, &health.acknowledged_ecc)
             != (before.health.log, &before.health.boot_id, &before.health.acknowledged_ecc);
         let has_changed = is_other_inventory || has_moved_on || !events.is_empty();

@@ -38,7 +38,7 @@ fn samples(input: &[u8]) {
         now = now + interval;
         let exchange = Exchange { asked: now, answered: now, interval };
         node.observation = Arc::new(ingest::observe(sample, &node.observation, exchange));
-        health::assess(Arc::make_mut(&mut node.health), &node.observation, &HealthPolicy::default(), now.wall);
+        health::assess(Arc::make_mut(&mut node.health), &node.observation, &HealthPolicy::default(), now);
     }
     let snapshot = Snapshot { nodes: vec![Arc::new(node.clone())], ledger: Arc::new(Ledger::default()), now };
     let view = snapshot.node(&node, false);

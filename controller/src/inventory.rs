@@ -44,7 +44,7 @@ impl Inventory {
         let observation = ingest::observe(ingest::parse(line)?, &Observation::default(), exchange);
         let mut judged = NodeHealth { log: LogProgress::Read(None), ..NodeHealth::default() };
         let policy = HealthPolicy { throttle_samples: NonZeroU32::MIN, ..HealthPolicy::default() };
-        health::assess(&mut judged, &observation, &policy, now.wall);
+        health::assess(&mut judged, &observation, &policy, now);
         let critical = critical(judged.conditions);
         let cards = observation.gpus.into_iter().map(|gpu| Card::judged(gpu.readings, gpu.missing, &critical));
         Ok(Self {

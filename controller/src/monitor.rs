@@ -134,6 +134,7 @@ impl Monitor {
         let plan = automation::plan(nodes, &self.fleet.policy, now.wall);
         let was_stopped = std::mem::replace(&mut *self.automation_stopped.lock(), plan.stopped.clone()).is_some();
         if let (Some(why), false) = (plan.stopped, was_stopped) {
+            let why = format!("automatic cordons have stopped: {why}");
             tracing::warn!("{why}");
             self.fleet.announce(Event::new(EventType::AutomationStopped, now.wall, why).by(AUTOMATION));
         }

@@ -106,7 +106,7 @@ impl Rig {
         let exchange = Exchange { asked: now, answered: now, interval: INTERVAL };
         self.node.observation = Arc::new(ingest::observe(sample, &self.node.observation, exchange));
         self.node.link = Link::READY;
-        health::assess(Arc::make_mut(&mut self.node.health), &self.node.observation, &self.policy, now.wall)
+        health::assess(Arc::make_mut(&mut self.node.health), &self.node.observation, &self.policy, now)
     }
 
     pub fn read_times(&mut self, times: usize) -> Vec<Event> {

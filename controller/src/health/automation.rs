@@ -35,7 +35,7 @@ pub fn plan(nodes: &[Arc<Node>], policy: &HealthPolicy, at: Timestamp) -> Plan {
     plan.changes.extend(newly_wanted);
     plan.stopped = (!left_in.is_empty()).then(|| {
         format!(
-            "automatic cordons have stopped at {limit} of {}, leaving {} in service that the policy would take out. \
+            "{limit} of {} is the most that they may take out, which leaves {} in service against the policy. \
              Look for a common cause, then cordon by hand or raise health.max_automatic_share",
             counted(nodes.len(), "node"),
             left_in.len(),

@@ -49,9 +49,13 @@ enum Verdict {
 }
 
 /// Updates `health` with a sample's observation. The events do not name their node yet.
-pub fn assess(health: &mut NodeHealth, observation: &Observation, policy: &HealthPolicy, at: Timestamp) -> Vec<Event> {
+pub fn assess(health: &mut NodeHealth, observation: &Observation, policy: &HealthPolicy, now: Now) -> Vec<Event> {
+    let at = now.wall;
     let mut assessment = Assessment { health, observation, at, events: Vec::new() };
-    if score::end_outage(assessment.health, at) {
+    // A thawed node first answers the old request, with readings that are stale again at once.
+    if observation.freshness.is_some_and(|freshness| freshness.is_young(now))
+        && score::end_outage(assessment.health, at)
+    {
         assessment.events.push(Event::new(EventType::NodeUp, at, "answers again"));
     }
     notice_reboot(&mut assessment);

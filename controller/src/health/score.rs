@@ -37,11 +37,16 @@ pub fn deductions(health: &NodeHealth, at: Timestamp) -> Vec<Deduction> {
     penalties.sort_by_key(|(points, _)| std::cmp::Reverse(*points));
     let mut left = 100;
     let explained = penalties.into_iter().map_while(|(points, penalty)| {
+        let cause = if points > left {
+            format!("{} (of {points}: the score ends at 0)", penalty.cause)
+        } else {
+            penalty.cause.clone()
+        };
         let points = points.min(left);
         left -= points;
         (points > 0).then(|| Deduction {
             points,
-            cause: penalty.cause.clone(),
+            cause,
             condition: penalty.subject.as_ref().map(|subject| subject.kind),
             uuid: penalty.subject.as_ref().and_then(|subject| subject.uuid.clone()),
             began_at: penalty.began_at,

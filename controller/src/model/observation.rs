@@ -28,6 +28,11 @@ impl Freshness {
         now.mono.since(self.read_mono)
     }
 
+    /// At least half of its fresh time is left.
+    pub fn is_young(&self, now: Now) -> bool {
+        self.fresh_until.is_some_and(|until| until.since(now.mono) >= self.age(now))
+    }
+
     pub fn is_stale(&self, now: Now) -> bool {
         self.fresh_until.is_none_or(|until| now.mono > until)
     }

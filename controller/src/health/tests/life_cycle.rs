@@ -202,6 +202,12 @@ fn an_outage_costs_points_but_a_link_that_comes_straight_back_does_not() {
     assert!(outage_is_due(&rig.node, INTERVAL, rig.now + 4 * INTERVAL));
     begin_outage(Arc::make_mut(&mut rig.node.health), None, rig.now.wall);
     assert!(!outage_is_due(&rig.node, INTERVAL, rig.now + 5 * INTERVAL), "once");
+    let (observation, late) = (rig.node.observation.clone(), rig.now + 2 * INTERVAL);
+    assert_eq!(
+        assess(Arc::make_mut(&mut rig.node.health), &observation, &rig.policy, late),
+        [],
+        "a late answer is no return"
+    );
     assert_eq!(kinds(&rig.read()), [NodeUp]);
     assert_eq!([Duration::ZERO, DAY].map(|later| score(&rig, later)), [95, 100]);
     rig.restart();
