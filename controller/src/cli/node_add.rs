@@ -21,8 +21,8 @@ use crate::model::units::counted;
 use crate::view::{NewNode, NodeView, Problem, ProblemCode};
 
 const HOSTS_AT_ONCE: usize = 16;
-/// A request takes only a few. With more, each host gets those that it turns out to need.
-const FINGERPRINTS_SENT_UNASKED: usize = 8;
+/// As many as fit a request with room to spare. With more, each host gets those that it turns out to need.
+const FINGERPRINTS_SENT_UNASKED: usize = 512;
 
 /// Add machines that the controller can ssh into
 #[derive(Debug, Args)]
