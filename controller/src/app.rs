@@ -222,9 +222,7 @@ fn greet(service: &Service) -> anyhow::Result<()> {
     let (site, mut out) = (&service.site, std::io::stdout());
     let sign_in = match out.is_terminal() {
         true => format!("Sign in: {}", service.sign_in_link(&Member::try_from(service.accounts.owner().clone())?).url),
-        false => format!(
-            "For a sign-in link, run `gpuyard login` in a terminal, or sign in with the token in {ADMIN_TOKEN_FILE}."
-        ),
+        false => "For a sign-in link, run `gpuyard login` in a terminal.".into(),
     };
     // A closed stdout is no reason not to serve.
     let _ =

@@ -2,7 +2,7 @@
 
 use crate::health::KERNEL_LOG_REMEDY;
 use crate::model::units::format_duration;
-use crate::model::{InstalledHelper, LinkState};
+use crate::model::{ConditionType, InstalledHelper, LinkState};
 use crate::view::{DoctorStep, NodeView, StepStatus};
 use crate::wire::{Collector, CollectorStatus, DriverFault, KernelLogStatus, Source};
 
@@ -97,6 +97,15 @@ fn helper_step(node: &NodeView) -> DoctorStep {
 }
 
 fn collector_step(node: &NodeView, collector: &Collector, capture: &str) -> DoctorStep {
+    let conditions = node.conditions.iter().map(|view| &view.condition);
+    let about_a_card = conditions.filter(|_| collector.driver_fault.is_none()).find(|condition| {
+        let hides_readings =
+            matches!(condition.subject.kind, ConditionType::GpuMissing | ConditionType::GpuDriverFault);
+        hides_readings && condition.subject.source == collector.source
+    });
+    if let Some(fault) = about_a_card {
+        return step(collector.source.as_str(), StepStatus::Failed, &fault.evidence, Some(fault.next_step.clone()));
+    }
     let gpus = node.gpus.iter().filter(|gpu| gpu.readings.source == collector.source && !gpu.missing).count();
     let has_cards = gpus > 0 || collector.pci_gpu_count > Some(0);
     let (status, remedy) = match (collector.status, collector.driver_fault) {

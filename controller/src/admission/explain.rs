@@ -21,8 +21,10 @@ struct Refused<'a> {
 }
 
 pub fn over_limit(limit: usize, held: usize) -> Refusals {
-    let message =
-        format!("each user may hold {}, and you hold {held}; release some or ask for fewer", counted(limit, "GPU"));
+    let message = format!(
+        "each user may hold {}, and you hold {held}; ask for fewer, or wait until you hold fewer",
+        counted(limit, "GPU")
+    );
     without_gpu(Reason::OverLimit, [(None, message)])
 }
 
@@ -43,7 +45,7 @@ pub fn refusals(ask: Ask<'_>, world: World<'_>, ledger: &Ledger) -> Refusals {
     let place = ask.request.node.as_deref().unwrap_or("the fleet");
     let unknown = named.iter().filter(|uuid| nodes.clone().all(|node| node.observation.gpu(uuid).is_none()));
     let unknown: Vec<_> = unknown
-        .map(|uuid| (Some(uuid.clone()), format!("there is no such GPU in {place}; `gpuyard gpus` lists them")))
+        .map(|uuid| (Some(uuid.clone()), format!("{place} has no such GPU; `gpuyard gpus` shows which node has which")))
         .collect();
     let mut explained = match (unknown.is_empty(), refused.is_empty()) {
         (false, _) => without_gpu(Reason::UnknownGpu, unknown),
@@ -60,8 +62,10 @@ pub fn refusals(ask: Ask<'_>, world: World<'_>, ledger: &Ledger) -> Refusals {
         *explained.refusal_counts.entry(refusal.reason).or_default() += 1;
     }
     if named.is_empty() {
-        // The later its reason, the more tests a GPU passed.
-        refused.sort_by_key(|refusal| Reverse((refusal.fitting, refusal.reason)));
+        // The later its reason, the more tests a GPU passed. Of equals, the roomiest comes nearest.
+        refused.sort_by_key(|refusal| {
+            Reverse((refusal.fitting, refusal.reason, refusal.gpu.map(|gpu| gpu.readings.memory_free_bytes)))
+        });
     }
     let shown = refused.iter().take(NEAREST.max(named.len()));
     explained.refusals.extend(shown.map(|refusal| Refusal {
@@ -120,6 +124,9 @@ fn message(ask: Ask<'_>, refused: &Refused<'_>) -> String {
         Reason::Reserved => match occupancy::holds_on(site.holds, gpu)
             .find(|hold| !(hold.request.shared && ask.request.shared))
         {
+            Some(hold) if hold.unix_user == ask.unix_user => {
+                format!("is yours already; use it with `gpuyard env {}`, or release that", hold.id)
+            }
             Some(hold) => {
                 let left = hold.deadline.map(|end| format!("for another {}", format_duration(end.since(ask.now.wall))));
                 format!("is held by {} {}; wait for it", hold.user, left.as_deref().unwrap_or("while a job runs"))

@@ -119,7 +119,7 @@ impl Turn<'_> {
         idle_for: Duration,
     ) -> Vec<(HoldFlag, String)> {
         let now = self.world.now;
-        let idle = (idle_for >= self.world.policy.idle_after.0)
+        let idle = (idle_for >= self.world.policy.idle_notice())
             .then(|| format!("has been idle for {}", format_duration(idle_for)));
         let expiring = hold.deadline.filter(|_| hold.short_term_seconds.is_none()).and_then(|end| {
             let left = end.since(now.wall);

@@ -166,6 +166,7 @@ fn state(gpu: &GpuView) -> Text {
     let others = Vec::from_iter(others).join(", ");
     match gpu.occupancy {
         _ if gpu.missing => parts.insert(0, Text::bad("missing")),
+        Occupancy::Held if gpu.holds.is_empty() => parts.push("kept for the queue".into()),
         Occupancy::Held if !others.is_empty() => parts.push(Text::warning(format!("also used by {others}"))),
         Occupancy::Held => {}
         Occupancy::InUse if others.is_empty() => parts.push("in use".into()),

@@ -1,5 +1,7 @@
 //! `gpuyard health` and `gpuyard ack`: what is broken, why, who is affected and what to do.
 
+use std::collections::BTreeSet;
+
 use anyhow::Result;
 use clap::Args;
 
@@ -74,8 +76,8 @@ fn fleet_page(nodes: &[NodeView]) -> Page {
     page.section("Health unknown, for lack of fresh readings", Table::bare(silent));
     let lowered =
         nodes.iter().filter(|node| node.reliability_score < 100 || !node.unavailable_checks.is_empty()).map(|node| {
-            let mut unseen: Vec<_> = node.unavailable_checks.iter().map(|check| check.check.as_str()).collect();
-            unseen.dedup();
+            let unseen =
+                Vec::from_iter(BTreeSet::from_iter(node.unavailable_checks.iter().map(|check| check.check.as_str())));
             [Text::from(&node.name), node.reliability_score.to_string().into(), unseen.join(", ").into()]
         });
     page.paragraph(Table::new(["NODE", ">SCORE", "UNAVAILABLE CHECKS"], lowered));

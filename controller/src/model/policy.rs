@@ -93,6 +93,11 @@ impl Default for ReservationPolicy {
 }
 
 impl ReservationPolicy {
+    /// A holder hears that a hold is idle well before it is released for that.
+    pub fn idle_notice(&self) -> Duration {
+        self.idle_after.0.min(self.release_idle_after.map_or(Duration::MAX, |limit| limit.0 / 2))
+    }
+
     /// A lowered maximum lowers the default with it.
     pub fn duration_unless_asked(&self) -> Duration {
         self.default_duration.0.min(self.max_duration.0)

@@ -96,7 +96,9 @@ impl fmt::Display for Timestamp {
 impl FromStr for Timestamp {
     type Err = String;
     fn from_str(text: &str) -> Result<Self, String> {
-        let parsed = text.parse::<jiff::Timestamp>().map_err(|_| "expected a time such as 2026-03-01T12:00:00Z")?;
+        let parsed = text
+            .parse::<jiff::Timestamp>()
+            .map_err(|_| "expected a time such as 2026-03-01T12:00:00Z (in a URL, + is %2B)")?;
         Ok(Self(parsed.as_millisecond()))
     }
 }

@@ -112,10 +112,14 @@ impl Service {
             .node
             .as_ref()
             .map(|name| self.fleet.named(name).map_or_else(|_| name.clone(), |node| node.name().into()));
-        Ok(self
+        let events = self
             .store
             .events_before(filter.before.unwrap_or(i64::MAX), node.as_deref(), filter.uuid.as_deref(), limit)
-            .await?)
+            .await?;
+        if let Some(name) = node.filter(|_| events.is_empty() && filter.before.is_none()) {
+            self.fleet.named(&name)?;
+        }
+        Ok(events)
     }
 
     pub async fn history(&self, _: &Viewer, name: &str, uuid: &str, query: &HistoryQuery) -> Result<Series> {

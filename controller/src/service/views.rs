@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use crate::admission::{self, Ledger, occupancy};
 use crate::health;
-use crate::model::{Condition, HealthStatus, Node, Now, ObservedGpu, Reservation, ReservationState};
+use crate::model::{Condition, HealthStatus, Node, Now, ObservedGpu, Reason, Reservation, ReservationState};
 use crate::view::{
     ConditionView, GpuView, HelperView, HoldSummary, KernelLogView, NodeResources, NodeView, Occupancy,
     ReservationView, VendorResources,
@@ -93,15 +93,16 @@ impl Snapshot {
         let holds = self.ledger.holds_on(node.id);
         let stale = gpu.freshness.is_stale(self.now);
         let health = health::gpu_health(node, gpu, self.now);
+        let reason = admission::exclusive_refusal(node, gpu, &self.ledger, self.now);
         let occupancy = match gpu.is_in_use().filter(|_| !stale) {
             _ if occupancy::holds_on(holds, gpu).next().is_some() => Occupancy::Held,
             Some(true) => Occupancy::InUse,
+            Some(false) if reason == Some(Reason::Reserved) => Occupancy::Held,
             Some(false) => Occupancy::Free,
             None => Occupancy::Unknown,
         };
         let is_in_service =
             health.status != HealthStatus::Critical && node.record.cordon_on(&gpu.readings.uuid).is_none();
-        let reason = admission::exclusive_refusal(node, gpu, &self.ledger, self.now);
         let users_without_hold: BTreeSet<_> =
             occupancy::without_hold(holds, gpu).map(|process| &process.user).collect();
         GpuView {
@@ -153,7 +154,7 @@ impl Snapshot {
         let free_bytes = |gpu: &GpuView| {
             let is_out =
                 gpu.health.status == HealthStatus::Critical || node.record.cordon_on(&gpu.readings.uuid).is_some();
-            if is_out { Some(0) } else { gpu.memory_available_bytes }
+            if is_out && !gpu.stale { Some(0) } else { gpu.memory_available_bytes }
         };
         let vendors = by_vendor.into_iter().map(|(vendor, gpus)| VendorResources {
             vendor,
@@ -161,6 +162,7 @@ impl Snapshot {
             devices: gpus.len(),
             devices_held: gpus.iter().filter(|gpu| !gpu.holds.is_empty()).count(),
             devices_free: gpus.iter().filter(|gpu| gpu.free).count(),
+            devices_stale: gpus.iter().filter(|gpu| gpu.stale).count(),
             devices_reservable: gpus.iter().filter(|gpu| gpu.reservable).count(),
             memory_total_bytes: gpus.iter().map(|gpu| gpu.readings.memory_total_bytes).sum(),
             memory_held_bytes: gpus.iter().map(held_bytes).sum(),

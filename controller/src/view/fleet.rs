@@ -100,7 +100,7 @@ pub struct UnavailableCheck {
 }
 
 crate::model::words! {
-    /// `held` has a reservation; `in_use` has work and none; `unknown` is stale, missing or unreadable.
+    /// `held` has a reservation, or is kept for the queue; `in_use` has work and none; `unknown` is stale, missing or unreadable.
     Occupancy in "snake_case" { Free, Held, InUse, Unknown }
 }
 
@@ -169,6 +169,8 @@ pub struct VendorResources {
     pub devices_held: usize,
     pub devices_free: usize,
     pub devices_reservable: usize,
+    /// They can be stale on a fresh node, whose driver hangs.
+    pub devices_stale: usize,
     pub memory_total_bytes: Option<u64>,
     pub memory_held_bytes: Option<u64>,
     /// On GPUs that are not cordoned or critical, after holds.

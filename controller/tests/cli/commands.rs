@@ -22,7 +22,7 @@ fn a_hold_is_checked_made_extended_and_released() {
     assert_eq!(hold["gpus"][0], lab.far_cards[1].uuid());
     lab.ask("reservations --mine").exits(0).says(id).says("1 GPU on far 1").says("sweep");
     lab.ask("gpus --node far").exits(0).says("held by").says("1 free, 1 held");
-    lab.ask("reserve --node far -n 2").exits(1).says("far reserved GPU 1 is held by");
+    lab.ask("reserve --node far -n 2").exits(1).says("far reserved GPU 1 is yours already");
     assert_eq!(lab.ask("reserve --node far -n 2 --json").exits(1).json()["code"], "refused");
 
     lab.ask(&format!("extend {id} 1d")).exits(0).says("1d 1h left");

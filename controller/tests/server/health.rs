@@ -62,7 +62,9 @@ fn a_card_that_falls_off_the_bus_is_refused_and_reported_once_across_a_restart()
     );
     let hold = controller.admin().get(&reserve(&controller)).expect(200);
     assert_eq!(hold["env"]["CUDA_VISIBLE_DEVICES"], cards[0].uuid(), "CUDA may number the others differently now");
-    assert_eq!(controller.cli(["health"]).output().unwrap().status.code(), Some(1));
+    for command in [&["health"][..], &["node", "doctor", "lab"]] {
+        assert_eq!(controller.cli(command).output().unwrap().status.code(), Some(1), "{command:?}");
+    }
 
     eventually("the webhook has been tried", || (receiver.dropped() > 0).then_some(()));
     controller.admin().get("/events").expect(200);
@@ -170,6 +172,9 @@ fn a_mismatched_driver_is_one_condition_and_holds_stay() {
     let flagged =
         eventually("the hold is flagged", || Some(controller.admin().get(&hold).expect(200)).filter(is_flagged));
     assert_eq!(flagged["state"], "active");
+    controller.node_when("lab", "its GPUs are stale", |node| node["gpus"][0]["stale"] == true);
+    let nvidia = controller.admin().get("/resources").items()[0]["vendors"][0].clone();
+    assert_eq!((&nvidia["devices_stale"], &nvidia["memory_free_bytes"]), (&json!(4), &Value::Null));
     machine.repair_nvidia();
     with_conditions(&controller, 0);
 }

@@ -64,6 +64,7 @@ fn every_other_mistake_is_a_problem_document_too() {
         ("GET", "/gpus?reservible=true", "", 422, "invalid_field", Some("reservible")),
         ("GET", "/usage?since=lately", "", 422, "invalid_field", Some("since")),
         ("GET", "/nodes/nowhere", "", 404, "not_found", None),
+        ("GET", "/events?node=nowhere", "", 404, "not_found", None),
         ("GET", "/nothing", "", 404, "not_found", None),
         ("PUT", "/nodes", "", 405, "method_not_allowed", None),
     ] {

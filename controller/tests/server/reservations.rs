@@ -172,6 +172,20 @@ fn the_queue_outlives_a_crash_and_a_drain_ends_holds() {
 }
 
 #[test]
+fn a_gpu_that_is_kept_for_a_waiter_is_not_shown_as_free() {
+    let (machine, _cards) = machine_with(2);
+    let controller = steadily_watching(&machine, controller());
+    let api = controller.user("ml", "user");
+    let hold = api.post("/reservations", json!({})).expect(201);
+    let again = api.post("/reservations", json!({ "gpus": hold["gpus"] })).expect(409);
+    assert!(again["detail"].as_str().unwrap().contains("is yours already"), "{again}");
+    api.post("/reservations", json!({ "count": 2, "wait_seconds": 600 })).expect(202);
+    assert_eq!(api.get("/resources").items()[0]["vendors"][0]["devices_free"], 0);
+    let listed = String::from_utf8(controller.cli(["gpus"]).output().unwrap().stdout).unwrap();
+    assert!(listed.contains("kept for the queue"), "{listed}");
+}
+
+#[test]
 fn a_webhook_hears_of_idle_holds_intruders_use_without_a_hold_and_expiry() {
     let (machine, cards) = machine_with(2);
     let receiver = super::receiver::Receiver::new();

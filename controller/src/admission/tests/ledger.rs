@@ -181,6 +181,15 @@ fn releasing_idle_holds_is_opt_in_and_needs_fresh_readings() {
 }
 
 #[test]
+fn an_idle_hold_is_flagged_before_it_is_released() {
+    let mut yard = Yard::new(&[&[80]]);
+    yard.policy.release_idle_after = Some(units::Span(10 * MINUTE));
+    yard.reserve("ml", json!({})).unwrap();
+    [INTERVAL, 5 * MINUTE, 5 * MINUTE].into_iter().for_each(|time| yard.pass(time));
+    assert_eq!(alerts(&mut yard), [EventType::ReservationIdle, EventType::ReservationEvicted]);
+}
+
+#[test]
 fn usage_tells_held_from_used_from_unknown() {
     let mut yard = Yard::new(&[&[80, 80], &[80]]);
     yard.reserve("ml", json!({ "count": 2 })).unwrap();
