@@ -107,7 +107,7 @@ impl Controller {
         let process = serve.stdin(Stdio::null()).stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap();
         self.process = Some(process);
         self.url = Some(eventually("the controller listens", || {
-            let exited = self.process.as_mut().unwrap().try_wait().unwrap();
+            let exited = self.process.take_if(|process| process.try_wait().unwrap().is_some());
             let log = self.log();
             assert!(exited.is_none(), "the controller exited: {log}");
             Some(log[logged..].split_once("listening on ")?.1.split_once('\n')?.0.to_owned())

@@ -29,7 +29,7 @@ const READERS: u32 = 3;
 
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {
-    #[error("{0}")]
+    #[error(transparent)]
     Sql(#[from] sqlx::Error),
     #[error("{0}; if a newer gpuyard wrote this database, run that version")]
     Migration(#[from] sqlx::migrate::MigrateError),
@@ -69,10 +69,12 @@ struct Writer {
 impl Store {
     pub async fn open(file: &Path) -> Result<Self> {
         let options = SqliteConnectOptions::new().filename(file).disable_statement_logging();
-        let mut connection = options
-            .clone()
-            .create_if_missing(true)
-            .auto_vacuum(SqliteAutoVacuum::Incremental)
+        // Setting this is a write, and a database that is there must open on a full disk too.
+        let writing = match file.metadata().is_ok_and(|file| file.len() > 0) {
+            true => options.clone(),
+            false => options.clone().create_if_missing(true).auto_vacuum(SqliteAutoVacuum::Incremental),
+        };
+        let mut connection = writing
             .journal_mode(SqliteJournalMode::Wal)
             .pragma("journal_size_limit", (16 << 20).to_string())
             // Only a backstop: see `checkpoint`.

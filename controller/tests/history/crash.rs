@@ -72,3 +72,12 @@ async fn killed_while_sealing() {
     assert_eq!(recorded.number("SELECT sum(samples) FROM history_chunks").await, kills * TICKS_PER_TURN * GPUS);
     assert_eq!(recorded.number("SELECT integrity_check = 'ok' FROM pragma_integrity_check").await, 1);
 }
+
+#[tokio::test]
+async fn opening_writes_nothing_so_that_a_full_disk_cannot_prevent_a_start() {
+    let folder = tempfile::tempdir().unwrap();
+    let first = Recorded::create(folder.path()).await;
+    first.store.close().await;
+    let _again = Recorded::open(folder.path()).await;
+    assert_eq!(folder.path().join(format!("{FILE_NAME}-wal")).metadata().unwrap().len(), 0);
+}
