@@ -201,7 +201,7 @@ proptest! {
         numeric.iter().zip(&values).for_each(|(file, value)| fs::write(file, value).unwrap());
         card.set("ras/umc_err_count", format!("ue: {}\nce: {}", values[30], values[31]));
         let gpu = collect::amd::Amd::new(Host::new(machine.root(), "")).collect().gpus.unwrap().remove(0);
-        prop_assert_eq!(numbers_in(&json!(Gpu { index: None, ..gpu })), 0);
+        prop_assert_eq!(numbers_in(&json!(Gpu { index: None, device_nodes: None, ..gpu })), 0);
     }
 
     #[test]
