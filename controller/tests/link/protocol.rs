@@ -60,7 +60,7 @@ async fn a_helper_that_misbehaves_is_named_with_the_cause() {
 async fn a_late_or_unasked_line_never_answers_a_later_request() {
     let lab = Lab::new(&["lab"]);
     let gate = lab.dir.path().join("gate");
-    lab.set_helper(&format!("while [ ! -e {} ]; do sleep 0.05; done; echo late; cat", gate.display()));
+    lab.set_helper(&format!("while [ -e $0 -a ! -e {} ]; do sleep 0.05; done; echo late; cat", gate.display()));
     let (mut idle, mut impatient) = (lab.start("lab").await, lab.start("lab").await);
     assert!(tokio::time::timeout(std::time::Duration::ZERO, ask(&mut impatient)).await.is_err());
     fs::write(gate, "").unwrap();
